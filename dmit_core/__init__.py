@@ -1,0 +1,1 @@
+"""DMIT's networks and their training. Importing this package does not import torch."""

@@ -1,0 +1,73 @@
+"""Draws what one step of translation training needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dmit_core.faces import FACE_GROUPS
+from dmit_core.training.celeba import LabelledFaces
+from dmit_core.training.crops import crop, random_pose, to_tensor, vary
+from dmit_core.training.recipe import GroupSettings, TranslatorRecipe
+
+SECOND_GROUP_SHARE = 0.2
+POSE_SPREAD = 0.015  # about what alignment misses by at run time
+# How strongly a real example is preferred, in log odds, for each label that it has right.
+CHANGED_MATCH, KEPT_MATCH = 10.0, 2.5
+
+
+class Batch(NamedTuple):
+    source: Tensor
+    present: Tensor  # the source's domain
+    target: Tensor  # the domain to move it to
+    stay: Tensor  # (N,) how much each translation pays for differing from its source
+    real: Tensor  # other pictures, from the target domains or the nearest ones there are
+    real_domain: Tensor
+
+
+class BatchSampler:
+    def __init__(self, faces: LabelledFaces, recipe: TranslatorRecipe, size: int) -> None:
+        if unknown := recipe.groups.keys() - FACE_GROUPS.keys():
+            raise ValueError(f"unknown group {min(unknown)!r}: use {', '.join(FACE_GROUPS)}")
+        self.faces, self.size, self.batch = faces, size, recipe.batch
+        self.settings = [recipe.groups.get(name, GroupSettings()) for name in FACE_GROUPS]
+        ends = np.cumsum([len(domains) for domains in FACE_GROUPS.values()])
+        self.columns = np.split(np.arange(ends[-1]), ends[:-1])
+
+    def draw(self, rng: np.random.Generator) -> Batch:
+        labels = self.faces.labels
+        sources = rng.integers(len(labels), size=self.batch)
+        present = labels[sources]
+        targets, stays = zip(*(self._change(label, rng) for label in present), strict=True)
+        target = np.stack(targets)
+        # Reals that match the targets keep the critic from judging by how rare a domain is.
+        preference = np.where(target != present, CHANGED_MATCH, KEPT_MATCH) * (2 * target - 1)
+        odds = np.einsum("bd,nd->bn", preference, labels)
+        reals = np.argmax(odds + rng.gumbel(size=odds.shape), axis=1)
+        return Batch(
+            self._pictures(sources, rng),
+            torch.from_numpy(present),
+            torch.from_numpy(target),
+            torch.tensor(stays),
+            self._pictures(reals, rng),
+            torch.from_numpy(labels[reals]),
+        )
+
+    def _change(
+        self, label: NDArray[np.float32], rng: np.random.Generator
+    ) -> tuple[NDArray[np.float32], float]:
+        shares = np.array([group.share for group in self.settings])
+        count = 2 if rng.random() < SECOND_GROUP_SHARE else 1
+        groups = set(rng.choice(len(shares), count, p=shares / shares.sum()))
+        target = label.copy()
+        for group in sorted(groups):
+            columns = self.columns[group]
+            target[columns] = 0
+            target[rng.choice(columns[label[columns] == 0])] = 1
+        return target, min(self.settings[group].stay for group in groups)
+
+    def _pictures(self, indices: NDArray[np.integer], rng: np.random.Generator) -> Tensor:
+        pictures = (vary(self.faces.picture(index), rng) for index in indices)
+        return to_tensor([crop(p, random_pose(rng, POSE_SPREAD), self.size) for p in pictures])
