@@ -1,0 +1,26 @@
+"""Imports the inference libraries without the usage reports that both send by default."""
+
+import os
+import sys
+from importlib import import_module
+from types import ModuleType
+
+_CONVERTER = "openvino.tools.ovc"
+
+
+def import_openvino() -> ModuleType:
+    """OpenVINO reports from its model converter, which it imports if it can and we never use."""
+    if "openvino" in sys.modules:
+        return import_module("openvino")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        return import_module("openvino")
+    finally:
+        del sys.modules[_CONVERTER]
+
+
+def import_onnxruntime() -> ModuleType:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as the library starts
+    onnxruntime = import_module("onnxruntime")
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime

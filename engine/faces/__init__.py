@@ -1,0 +1,1 @@
+"""Finds faces, aligns them, and pastes their edits back."""

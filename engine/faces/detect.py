@@ -1,0 +1,106 @@
+"""Face detectors. They propose; the model's reader then aligns each proposal or rejects it."""
+
+import logging
+from abc import ABC, abstractmethod
+from pathlib import Path
+from threading import Lock
+
+import cv2
+import numpy as np
+
+from engine.arrays import Picture, level
+from engine.bundle import FaceLayout
+from engine.errors import InputError
+from engine.faces.placement import Placement, shrink
+from engine.hub import DownloadError, fetch
+
+log = logging.getLogger(__name__)
+
+YUNET = (
+    "opencv/face_detection_yunet",
+    "face_detection_yunet_2023mar.onnx",
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
+MIN_FACE_PIXELS = 24
+
+
+class Detector(ABC):
+    search_side: int  # larger pictures are searched at this long side
+    needed_score: float  # how sure the reader must be that a proposal is a face
+
+    def __init__(self, layout: FaceLayout) -> None:
+        self.layout = layout
+        self._lock = Lock()  # OpenCV's detectors keep state between calls
+
+    def detect(self, picture: Picture) -> list[Placement]:
+        with self._lock:
+            return self._search_at(picture, self.search_side)
+
+    def _search_at(self, picture: Picture, side: int) -> list[Placement]:
+        scale = min(1, side / max(picture.shape))
+        if scale * min(picture.shape[:2]) < MIN_FACE_PIXELS:
+            return []
+        small = cv2.convertScaleAbs(shrink(picture, scale), alpha=1 / level(picture))
+        return [Placement(p.centre / scale, p.span / scale) for p in self._search(small)]
+
+    @abstractmethod
+    def _search(self, picture: Picture) -> list[Placement]: ...
+
+
+class YuNet(Detector):
+    search_side = 1280
+    needed_score = 0.5
+    largest_face = 300  # that it was trained on
+
+    def __init__(self, layout: FaceLayout, path: Path) -> None:
+        super().__init__(layout)
+        if not path.is_file():
+            raise InputError(f"face detector {path}: no such file")
+        try:
+            weights = np.fromfile(path, np.uint8)
+            self._network = cv2.FaceDetectorYN.create(
+                "onnx", weights, np.empty(0, np.uint8), (32, 32), score_threshold=0.75
+            )
+            self._network.detect(np.zeros((32, 32, 3), np.uint8))
+        except cv2.error as error:
+            raise InputError(f"face detector {path} is not a YuNet ONNX file") from error
+
+    def _search(self, picture: Picture) -> list[Placement]:
+        self._network.setInputSize(picture.shape[1::-1])
+        _, rows = self._network.detect(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+        found = [
+            Placement.from_landmarks(row[4:14].reshape(5, 2), self.layout)
+            for row in ([] if rows is None else rows)
+            if row[3] >= MIN_FACE_PIXELS
+        ]
+        if min(picture.shape[:2]) > 2 * self.largest_face:
+            found += self._search_at(picture, self.largest_face)
+        return found
+
+
+class Cascade(Detector):
+    search_side = 800
+    needed_score = 0.995  # it sees faces in bark and buttons
+
+    def __init__(self, layout: FaceLayout) -> None:
+        super().__init__(layout)
+        folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
+        self._cascade = cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
+
+    def _search(self, picture: Picture) -> list[Placement]:
+        grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+        smallest = (MIN_FACE_PIXELS, MIN_FACE_PIXELS)
+        boxes = self._cascade.detectMultiScale(grey, 1.1, minNeighbors=2, minSize=smallest)
+        # Its threads report boxes in any order, and results must not depend on that.
+        return [Placement.from_box(np.array(b), self.layout) for b in sorted(boxes, key=tuple)]
+
+
+def open_detector(layout: FaceLayout, choice: str | Path | None) -> Detector:
+    """`choice` is a YuNet file, "cascade", or None for YuNet where it can be had."""
+    if choice == "cascade":
+        return Cascade(layout)
+    try:
+        return YuNet(layout, fetch(*YUNET) if choice is None else Path(choice))
+    except DownloadError as error:
+        log.warning("YuNet cannot be had (%s): finding faces with OpenCV's frontal cascade", error)
+        return Cascade(layout)

@@ -1,0 +1,1 @@
+"""Turns checkpoints into the bundles that the engine runs."""

@@ -1,0 +1,74 @@
+"""From a checkpoint to a bundle that has proved itself."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dmit_core.checkpoint import TRANSLATOR_FILE
+from engine.bundle import MANIFEST_FILE, bundled_models, open_bundle, write_manifest
+from engine.errors import UsageError, one_line
+from export.authors import read_authors, saved_epochs
+from export.graphs import write_graphs
+from export.model import ExportError, TrainedModel, read_bundle, read_run
+from export.verify import verify
+
+
+def read_checkpoint(source: str, epoch: str | None = None) -> TrainedModel:
+    """A training run, a folder in the authors' format, a bundle, or a bundled model's name."""
+    path = Path(source)
+    folder = path.parent if path.name == TRANSLATOR_FILE and path.is_file() else path
+    try:
+        if source in bundled_models() or (folder / MANIFEST_FILE).is_file():
+            return read_bundle(open_bundle(source))
+        if (folder / TRANSLATOR_FILE).is_file():
+            return read_run(folder)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ExportError(f"cannot read {source}: {one_line(error)}") from error
+    if saved_epochs(folder):
+        return read_authors(folder, epoch)
+    if not path.exists():
+        raise ExportError(f"{source}: no such folder")
+    raise ExportError(
+        f"{source} is not a checkpoint: give a folder with {TRANSLATOR_FILE},"
+        f" {MANIFEST_FILE} or dec_<epoch>.pth"
+    )
+
+
+def name_domains(model: TrainedModel, names: list[str]) -> TrainedModel:
+    """Name the entries of the domain vector, as alternatives to each other."""
+    count = model.network.config.domain_dim
+    if model.face:
+        raise UsageError("a face model's domains have their names already")
+    if len(names) != count or len({name.lower() for name in names}) != count:
+        raise UsageError(f"the checkpoint has {count} domains: give {count} different names")
+    for name in names:
+        if not re.fullmatch(r"[^\W\d][\w -]*", name):
+            raise UsageError(f"{name!r} cannot name a domain: use a letter, then letters or digits")
+    return replace(model, groups={"domain": names})
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / MANIFEST_FILE).is_file():
+        raise ExportError(f"{folder} exists and is not a bundle: give another output")
+    if not overwrite:
+        raise ExportError(f"{folder} exists; give --overwrite to replace it")
+
+
+def write_bundle(model: TrainedModel, folder: Path, *, overwrite: bool = False) -> dict[str, float]:
+    """Returns how far each backend was from PyTorch. Nothing is written if one is too far."""
+    check_destination(folder, overwrite)
+    manifest = model.manifest()
+    nearest = next(parent for parent in folder.resolve().parents if parent.exists())
+    with TemporaryDirectory(prefix=".partial-", dir=nearest) as name:
+        staged = Path(name)
+        write_graphs(model, staged)
+        write_manifest(staged, manifest)
+        differences = verify(model, staged)
+        # File by file, so that whatever else the user keeps in an old bundle stays.
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in [*manifest.files, MANIFEST_FILE]:
+            (staged / file).replace(folder / file)
+    return differences

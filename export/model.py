@@ -1,0 +1,93 @@
+"""A trained model, from any source that can be exported."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file
+from torch import Tensor
+
+from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, under
+from dmit_core.config import NetworkConfig
+from dmit_core.networks import DMIT
+from dmit_core.reader import FaceReader
+from dmit_core.schema import build
+from engine.bundle import WEIGHTS_FILE, Bundle, FaceLayout, Manifest
+from engine.errors import EngineError, one_line
+
+NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."
+
+
+class ExportError(EngineError):
+    """A checkpoint cannot be read, or its export does not match it."""
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    network: DMIT  # with spectral norm already folded in
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    size: int = 256
+    licence: str = NO_LICENCE
+    reader: FaceReader | None = None
+    face: FaceLayout | None = None
+
+    def weights(self) -> dict[str, Tensor]:
+        reader = self.reader.state_dict(prefix="reader.") if self.reader else {}
+        return {k: v.contiguous() for k, v in (self.network.state_dict() | reader).items()}
+
+    def manifest(self) -> Manifest:
+        config = self.network.config
+        return Manifest(
+            groups=self.groups,
+            domain_dim=config.domain_dim,
+            style_dim=config.style_dim,
+            size=self.size,
+            size_multiple=config.size_multiple,
+            min_size=config.min_size,
+            edits=config.edits,
+            face=self.face,
+            licence=self.licence,
+            network=asdict(config),
+        )
+
+
+def build_network(config: NetworkConfig, weights: Mapping[str, Tensor]) -> DMIT:
+    network = DMIT(config).eval().requires_grad_(False)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ExportError(f"the weights do not fit the network: {one_line(error)}") from error
+    return network
+
+
+def _build_reader(config: dict[str, Any], weights: Mapping[str, Tensor]) -> FaceReader:
+    reader = FaceReader(**config).eval().requires_grad_(False)
+    reader.load_state_dict(weights)
+    return reader
+
+
+def read_run(folder: Path) -> TrainedModel:
+    """The averaged weights in a folder that `python -m dmit_core.train` wrote."""
+    tensors, about = load_checkpoint(folder / TRANSLATOR_FILE)
+    config = build(NetworkConfig, about["recipe"]["network"])
+    network = build_network(config, under("result.", tensors))
+    reader = face = None
+    if (folder / READER_FILE).exists():
+        tensors, reading = load_checkpoint(folder / READER_FILE)
+        shape = {name: reading["recipe"][name] for name in ("width", "shrink")}
+        shape |= {"domain_dim": config.domain_dim, "size": reading["size"]}
+        reader = _build_reader(shape, under("result.", tensors))
+        face = FaceLayout(reading["landmarks"], reading["box"], shape)
+    elif config.edits:
+        raise ExportError(f"{folder} has no {READER_FILE}: train its reader stage too")
+    return TrainedModel(network, about["groups"], about["size"], about["licence"], reader, face)
+
+
+def read_bundle(bundle: Bundle) -> TrainedModel:
+    manifest, face = bundle.manifest, bundle.manifest.face
+    tensors = load_file(bundle.folder / WEIGHTS_FILE)
+    weights = {name: tensor for name, tensor in tensors.items() if not name.startswith("reader.")}
+    network = build_network(build(NetworkConfig, manifest.network), weights)
+    reader = _build_reader(face.reader, under("reader.", tensors)) if face else None
+    return TrainedModel(network, manifest.groups, manifest.size, manifest.licence, reader, face)

@@ -1,0 +1,51 @@
+"""Export a checkpoint as a bundle of ONNX graphs, checked against PyTorch."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from engine.cli.console import Parser, log, run_command
+from engine.errors import EngineError
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = Parser("python -m export.onnx", description=__doc__)
+    add = parser.add_argument
+    add(
+        "checkpoint",
+        nargs="?",
+        default="faces",
+        metavar="CHECKPOINT",
+        help="a training run, a folder in the authors' format, or a bundle (default: faces)",
+    )
+    add("-o", "--output", type=Path, metavar="BUNDLE", help="default: bundles/CHECKPOINT")
+    add("--domains", help="names for the domains of an authors' checkpoint: summer,winter")
+    add("--epoch", help="which epoch of an authors' checkpoint (default: latest)")
+    add("--overwrite", action="store_true", help="replace a bundle that exists")
+    return parser.parse_args(argv)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        from export.bundle import name_domains, read_checkpoint, write_bundle
+    except ModuleNotFoundError as error:
+        raise EngineError(
+            f"exporting needs {error.name}: in the project's folder, run pip install '.[train]'"
+        ) from error
+
+    model = read_checkpoint(args.checkpoint, args.epoch)
+    if args.domains is not None:
+        model = name_domains(model, [name.strip() for name in args.domains.split(",")])
+    output = args.output or Path("bundles", Path(args.checkpoint).resolve().name)
+    differences = write_bundle(model, output, overwrite=args.overwrite)
+    checks = ", ".join(f"{levels:.4f} on {backend}" for backend, levels in differences.items())
+    log.info("wrote %s; largest difference from PyTorch, in grey levels: %s", output, checks)
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    return run_command(lambda: run(parse_arguments(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,59 @@
+"""Runs a new bundle on the engine's backends and compares it with PyTorch."""
+
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from engine.arrays import Arrays
+from engine.backends import BACKENDS, open_backend
+from engine.backends.base import Task
+from engine.bundle import open_bundle
+from engine.media.images import read_image
+from engine.run import SAMPLE
+from export.interfaces import Tensors, example_inputs, graph_modules
+from export.model import ExportError, TrainedModel
+
+# A finished frame may round the other way. Everything else is held to FP32's summation noise.
+TOLERANCES = {"frame": 1.0, "colour": 0.25}
+TOLERANCE = 5e-3
+
+
+def verify(model: TrainedModel, folder: Path) -> dict[str, float]:
+    """The largest difference in grey levels on each backend that is installed."""
+    bundle, cases = open_bundle(folder), _cases(model)
+    differences = {}
+    for name in filter(find_spec, BACKENDS):
+        with closing(open_backend(bundle, name, "fp32")[1]) as backend:
+            for task, (inputs, expected) in cases.items():
+                for output, values in backend.run(task, inputs).items():
+                    worst = float(np.abs(values.astype(np.float32) - expected[output]).max())
+                    if not worst <= TOLERANCES.get(output, TOLERANCE):
+                        raise ExportError(
+                            f"on {name}, {output} differs from PyTorch by {worst:.3g}"
+                        )
+                    if output == "colour":
+                        differences[name] = worst
+    return differences
+
+
+def _cases(model: TrainedModel) -> dict[Task, tuple[Arrays, Arrays]]:
+    """Parts of a real photo, in another batch and at another size than the graphs were traced."""
+    unit = model.network.config.min_size
+    photo = torch.tensor(read_image(SAMPLE).pixels).permute(2, 0, 1)
+    pair = torch.stack([photo, photo.flip(0, 2)])
+    image = torch.nn.functional.interpolate(pair, (4 * unit, 3 * unit)).permute(0, 2, 3, 1)
+    inputs = example_inputs(model, image.contiguous())
+    outputs = {name: module(**inputs[name]) for name, module in graph_modules(model).items()}
+    inputs["generator"] |= inputs["content_encoder"]
+    del inputs["generator"]["content"]
+    graphs = {Task.STYLE: "style_encoder", Task.FRAME: "generator", Task.LAYERS: "generator"}
+    if model.reader:
+        graphs[Task.READ] = "reader"
+    return {task: (_arrays(inputs[name]), _arrays(outputs[name])) for task, name in graphs.items()}
+
+
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
