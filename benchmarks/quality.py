@@ -1,0 +1,67 @@
+"""Measure a face model on CelebA's validation faces, through the engine's default path."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.judge import Judge
+from dmit_core.faces import FACE_GROUPS
+from dmit_core.training.celeba import read_celeba
+from engine import Translator
+from engine.arrays import Array
+from engine.cli.console import Parser, run_command
+
+DOMAINS = [domain for group in FACE_GROUPS.values() for domain in group]
+
+
+def columns_outside_group(domain: str) -> list[int]:
+    """One column for each attribute that `domain` should leave alone."""
+    others = [group for group in FACE_GROUPS.values() if domain not in group]
+    return [DOMAINS.index(name) for g in others for name in (g[:1] if len(g) == 2 else g)]
+
+
+def mean_psnr(before: Array, after: Array) -> float:
+    """Over the pictures that changed; the rest would count as infinite."""
+    errors = np.mean((before.astype(np.float32) - after) ** 2, axis=(1, 2, 3))
+    return float(np.mean(10 * np.log10(255**2 / errors[errors > 0])))
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = Parser("python -m benchmarks.quality", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the CelebA folder")
+    parser.add_argument("--model", default="faces")
+    parser.add_argument("--domains", nargs="+", default=DOMAINS, choices=DOMAINS, metavar="DOMAIN")
+    parser.add_argument("--faces", type=int, default=1000, help="at most this many a domain")
+    parser.add_argument("--face-detector", default="cascade")
+    parser.add_argument("--judge", type=Path, default=Path("runs/judge.safetensors"))
+    args = parser.parse_args(argv)
+
+    judge, faces = Judge(args.data, args.judge), read_celeba(args.data, "validation")
+    verdicts: dict[int, Array] = {}  # on the originals
+    print("domain      faces  found  before   after  others held  all others  PSNR")
+    with Translator(args.model, face_detector=args.face_detector) as translator:
+        for domain in args.domains:
+            column = DOMAINS.index(domain)
+            chosen = np.flatnonzero(faces.labels[:, column] == 0)[: args.faces].tolist()
+            if fresh := [index for index in chosen if index not in verdicts]:
+                readings = judge.read([faces.picture(index) for index in fresh])
+                verdicts |= dict(zip(fresh, readings > 0.5, strict=True))
+            originals = np.stack([faces.picture(index) for index in chosen])
+            results = list(translator.translations(originals, domain=domain, temporal=False))
+            edited = np.stack([result.picture for result in results])
+            before = np.stack([verdicts[index] for index in chosen])
+            after = judge.read(list(edited)) > 0.5
+            held = (before == after)[:, columns_outside_group(domain)]
+            found = np.mean([result.changed for result in results])
+            print(
+                f"{domain:11}{len(chosen):6}{found:7.1%}{before[:, column].mean():8.1%}"
+                f"{after[:, column].mean():8.1%}{held.mean():13.1%}{held.all(axis=1).mean():12.1%}"
+                f"{mean_psnr(originals, edited):6.1f}",
+                flush=True,
+            )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main))

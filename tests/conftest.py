@@ -1,0 +1,101 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+from dmit_core.config import NetworkConfig
+from dmit_core.networks import DMIT
+from dmit_core.training.celeba import COLUMNS
+from engine import Translator, run
+from export.bundle import write_bundle
+from export.model import TrainedModel
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def offline(tmp_path_factory):
+    """No test downloads anything, or sees what the user has downloaded."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs real data that is not distributed with the project")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    """The paper's network, narrow and shallow, with random weights."""
+    torch.manual_seed(0)
+    config = NetworkConfig(
+        widths=(8, 8, 16), content_blocks=1, generator_blocks=2, style_widths=(8, 8, 8, 8)
+    )
+    network = DMIT(config).eval().requires_grad_(False)
+    for up in network.generator.ups:
+        up.scale.uniform_(0.5, 1.5)
+        up.shift.normal_(0, 0.2)
+    return TrainedModel(network, {"season": ["summer", "winter"]})
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny") / "bundle"
+    write_bundle(tiny_model, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def portrait():
+    return np.asarray(Image.open(run.SAMPLE))
+
+
+@pytest.fixture(scope="session")
+def faces():
+    with Translator(precision="fp32", face_detector="cascade") as translator:
+        yield translator
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs engine.run in an empty folder; gives its status, its error lines and its stdout."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        status = run.main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        call.stderr = printed.err
+        errors = [line for line in printed.err.splitlines() if line.startswith("error: ")]
+        return status, errors, printed.out
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def celeba(tmp_path_factory):
+    """CelebA's layout, with noise for faces. The smiling ones are the bright ones."""
+    root = tmp_path_factory.mktemp("celeba")
+    (root / "img_align_celeba").mkdir()
+    rng = np.random.default_rng(0)
+    columns = ["Bald", *sorted({column for column, _ in COLUMNS.values()})]
+    labels, partitions = ["24", " ".join(columns)], []
+    for number in range(24):
+        name, values = f"{number:06}.jpg", rng.choice([-1, 1], len(columns))
+        brightness = 128 + 60 * values[columns.index("Smiling")]
+        pixels = rng.normal(brightness, 20, (218, 178, 3)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(root / "img_align_celeba" / name)
+        labels.append(" ".join([name, *map(str, values)]))
+        partitions.append(f"{name} {int(number >= 20)}")
+    (root / "list_attr_celeba.txt").write_text("\n".join(labels))
+    (root / "list_eval_partition.txt").write_text("\n".join(partitions))
+    return root

@@ -1,0 +1,99 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from engine import BackendError, Translator, UsageError
+from engine.backends import BACKENDS
+from engine.backends.libraries import import_openvino
+from engine.backends.rewrites import rewrite_convolutions
+from export.interfaces import ContentGraph, GeneratorGraph, StyleGraph
+from tests.helpers import noise, psnr, worst
+
+
+def in_pytorch(model, images):
+    _, height, width, _ = images.shape
+    extra = [(0, max(16 - side, -side % 4)) for side in (height, width)]
+    padded = torch.tensor(np.pad(images, [(0, 0), *extra, (0, 0)], mode="reflect"))
+    content, style = ContentGraph(model)(padded)["content"], StyleGraph(model)(padded)["style"]
+    winter = torch.tensor([[0.0, 1.0]] * len(images))
+    return GeneratorGraph(model)(content, winter, style)["colour"].numpy()[:, :height, :width]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("size", [(32, 48), (37, 50), (8, 8)])
+def test_backends_match_pytorch(tiny_model, tiny_bundle, backend, batch, size):
+    images = noise(batch, *size, 3)
+    with Translator(tiny_bundle, backend=backend, precision="fp32") as translator:
+        result = translator.translate(images, domain="winter")
+    assert (result.shape, result.dtype) == (images.shape, np.uint8)
+    assert worst(result, in_pytorch(tiny_model, images)) <= 0.55  # rounding, and FP32's noise
+
+
+def test_the_default_path_is_within_40_db_of_fp32(tiny_model, tiny_bundle, portrait):
+    images = portrait[None, 100:356, 130:386]
+    with Translator(tiny_bundle) as translator:
+        assert translator.backend == "openvino"
+        result = translator.translate(images, domain="winter")
+    assert psnr(result, in_pytorch(tiny_model, images)) >= 40
+
+
+def test_backends_agree_on_faces(faces, portrait):
+    with Translator(backend="onnxruntime", face_detector="cascade") as other:
+        for region in ("faces", "frame"):
+            results = (t.translate(portrait, domain="smile", region=region) for t in (faces, other))
+            assert psnr(*results) > 60
+
+
+@pytest.mark.parametrize(
+    ("kernel_shape", "size", "pooled", "expected"),
+    [
+        ((128, 136, 3, 3), (32, 32), False, "MatMul"),
+        ((128, 128, 3, 3), (33, 38), False, "MatMul"),
+        ((3, 16, 7, 7), (12, 20), False, "DepthToSpace"),
+        ((8, 4, 3, 3), (9, 14), True, "Convolution"),
+    ],
+)
+def test_rewritten_convolutions_equal_the_plain_ones(kernel_shape, size, pooled, expected):
+    ov, rng = import_openvino(), np.random.default_rng(0)
+    ops, pad = ov.opset13, kernel_shape[-1] // 2
+    x = rng.standard_normal((1, kernel_shape[1], *size), np.float32)
+    kernel = rng.standard_normal(kernel_shape, np.float32) / np.float32(
+        np.prod(kernel_shape[1:]) ** 0.5
+    )
+    parameter, pads = ops.parameter(x.shape, np.float32), np.array([0, 0, pad, pad])
+    padded = ops.pad(parameter, pads, pads, "reflect")
+    y = ops.convolution(padded, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+    exact = torch.nn.functional.pad(torch.tensor(x).double(), [pad] * 4, "reflect")
+    exact = torch.conv2d(exact, torch.tensor(kernel).double())
+    if pooled:
+        y = ops.avg_pool(y, [2, 2], [0, 0], [0, 0], [2, 2], True)
+        exact = torch.nn.functional.avg_pool2d(exact, 2)
+    model = ov.Model([y], [parameter])
+    rewrite_convolutions(model, "fp32")
+    operators = {node.get_type_name() for node in model.get_ops()}
+    assert expected in operators and "AvgPool" not in operators
+    result = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
+    assert worst(result, exact.numpy()) < 1e-4  # of values near 1
+
+
+def test_auto_says_when_it_passes_a_backend_over(tiny_bundle, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "engine.backends.openvino", None)
+    assert Translator(tiny_bundle).backend == "onnxruntime"
+    assert "openvino cannot run" in caplog.text
+    with pytest.raises(BackendError, match="openvino cannot run"):
+        Translator(tiny_bundle, backend="openvino")
+
+
+def test_a_precision_is_never_swapped_for_another(tiny_bundle):
+    with pytest.raises(BackendError, match="fp32 only"):
+        Translator(tiny_bundle, backend="onnxruntime", precision="bf16")
+    with pytest.raises(UsageError, match="unknown precision 'fp4'"):
+        Translator(tiny_bundle, precision="fp4")
+    if "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        assert Translator(tiny_bundle, precision="bf16").precision == "bf16"
+    else:
+        with pytest.raises(BackendError, match="no bf16"):
+            Translator(tiny_bundle, precision="bf16")

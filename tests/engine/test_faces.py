@@ -1,0 +1,122 @@
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from engine import InputError, Translator, UsageError
+from engine.faces.paste import paste
+from engine.faces.placement import Placement
+from tests.helpers import noise, psnr, smile_readings, worst
+
+BOX = [155, 105, 220, 220]
+
+
+def test_the_sample_smiles_and_nothing_else_changes(faces, portrait):
+    smiling = faces.translate(portrait, domain="smile")
+    (before,), (after,) = (faces._find_faces(picture) for picture in (portrait, smiling))
+    assert before.reading[0] < 0.5 < 0.9 < after.reading[0]
+    np.testing.assert_array_equal(after.reading[6:] > 0.5, before.reading[6:] > 0.5)
+    assert psnr(smiling, portrait) > 30
+    np.testing.assert_array_equal(smiling[450:], portrait[450:])
+
+
+@pytest.mark.parametrize(("scale", "degrees"), [(0.3, 0), (1, 12), (5, 0)])
+def test_faces_of_any_size_and_slightly_tilted(faces, portrait, scale, degrees):
+    turned = Image.fromarray(portrait).rotate(degrees, Image.Resampling.BICUBIC)
+    picture = np.asarray(turned.resize((int(512 * scale), int(600 * scale))))
+    (reading,) = smile_readings(faces, faces.translate(picture, domain="smile"))
+    assert reading > 0.8
+
+
+def test_every_face_is_edited_once(faces, portrait):
+    (result,) = faces.translations([np.hstack([portrait, portrait[:, ::-1]])], domain="smile")
+    assert result.faces == 2
+    assert min(smile_readings(faces, result.picture)) > 0.8
+
+
+@pytest.mark.parametrize("shape", [(300, 400, 3), (1, 1, 3), (2, 3000, 3)])
+def test_a_picture_with_no_face_is_unchanged(faces, shape):
+    (result,) = faces.translations([noise(*shape)], domain="smile")
+    assert (result.faces, result.changed) == (0, False)
+    np.testing.assert_array_equal(result.picture, noise(*shape))
+
+
+def test_the_callers_boxes_and_landmarks_stand_in_for_the_detector(faces, portrait):
+    found = faces.translate(portrait, domain="smile")
+    (face,) = faces._find_faces(portrait)
+    points = (np.array(faces.manifest.face.landmarks) - 0.5) @ [1, 1j]
+    points = face.placement.centre + face.placement.span * points
+    for given in ([BOX], [np.column_stack([points.real, points.imag])]):
+        result = faces.translate(portrait, domain="smile", faces=given)
+        assert psnr(result, found) > psnr(portrait, found) + 8
+    batch = faces.translate(np.stack([portrait] * 2), domain="smile", faces=[[], [BOX]])
+    assert worst(batch[0], portrait) == 0 < worst(batch[1], portrait)
+
+
+@pytest.mark.parametrize("given", [[[1, 2, 3]], [[0, 0, 0, 0]], [[900, 0, 50, 50]], "all"])
+def test_wrong_faces(faces, portrait, given):
+    with pytest.raises(UsageError, match="face"):
+        faces.translate(portrait, domain="smile", faces=given)
+
+
+def test_a_style_example_needs_a_face(faces, portrait):
+    with pytest.raises(InputError, match="no face was found in the style example"):
+        faces.translate(portrait, domain="smile", style=noise(64, 64, 3))
+
+
+@pytest.mark.parametrize("span", [100, 128j, 900 + 300j])
+def test_a_crop_lies_where_its_matrix_says(span):
+    y, x = np.mgrid[:1500, :1500]
+    picture = np.dstack([40 * x, 40 * y, x]).astype(np.uint16)
+    placement = Placement(700.3 + 810.6j, span)
+    positions = placement.crop(picture, 128)[20, 90, :2] * 257 / 40
+    assert worst(positions, placement.matrix(128) @ [90, 20, 1]) < 0.15
+
+
+def test_paste_moves_the_pictures_own_detail():
+    picture, placement = noise(700, 700, 3), Placement(349.5 + 349.5j, 512j)
+    flow = np.zeros((128, 128, 2), np.float32)
+    flow[32:96, 32:96, 0] = 1.1  # a pixel of the crop, after the dead zone: four down the picture
+    nothing = np.zeros((128, 128, 1), np.float32)
+    layers = {"flow": flow, "mask": nothing, "colour": nothing.repeat(3, axis=2)}
+    edited = picture.copy()
+    paste(edited, placement, placement.crop(picture, 128), layers, strength=1)
+    np.testing.assert_array_equal(edited[300:400, 300:400], picture[304:404, 300:400])
+    np.testing.assert_array_equal(edited[:200], picture[:200])
+
+
+def test_paste_leaves_no_seam_at_the_crops_edge():
+    picture, placement = np.full((400, 400, 3), 100, np.uint8), Placement(200 + 200j, 256)
+    layers = {"colour": np.full((128, 128, 3), 200, np.float32)}
+    paste(picture, placement, placement.crop(picture, 128), layers, strength=1)
+    row = picture[200, :, 0].astype(int)
+    assert (row[0], row[200]) == (100, 200)
+    assert np.abs(np.diff(row)).max() <= 10
+
+
+def test_a_stream_is_steadier_than_its_frames_alone(faces, portrait):
+    rng, still = np.random.default_rng(0), cv2.resize(portrait, None, fx=0.4, fy=0.4)
+    frames = (still + rng.normal(0, 3, (12, *still.shape))).clip(0, 255).astype(np.uint8)
+
+    def flicker(temporal):
+        edits = (
+            np.array(list(faces.stream(frames, domain="smile", temporal=temporal)), float) - frames
+        )
+        assert np.abs(edits).max(axis=(1, 2, 3)).min() > 20
+        return np.abs(np.diff(edits, axis=0)).mean()
+
+    assert flicker(True) < flicker(False)
+
+
+def test_no_ghost_after_a_cut(faces, portrait):
+    frames = [portrait, portrait, noise(*portrait.shape), portrait]
+    assert [result.faces for result in faces.translations(frames, domain="smile")] == [1, 1, 0, 1]
+
+
+@pytest.mark.parametrize("detector", ["cascade", "yunet/yunet_n_640_640.onnx"])
+def test_real_photos(real_data, detector):
+    with Translator(face_detector=real_data / detector if "/" in detector else detector) as engine:
+        for name, count in {"30cm": 1, "lisa1": 1, "lisa3": 1, "fox": 0, "mountains": 0}.items():
+            photo = np.asarray(Image.open(next((real_data / "photos").glob(f"{name}*"))))
+            readings = smile_readings(engine, engine.translate(photo, domain="smile"))
+            assert len(readings) == count and all(reading > 0.5 for reading in readings), name

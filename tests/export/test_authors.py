@@ -1,0 +1,82 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from engine import Translator
+from engine.backends import BACKENDS, open_backend
+from engine.backends.base import Task
+from engine.bundle import open_bundle
+from export import onnx
+from export.authors import read_authors
+from export.model import ExportError
+from tests.helpers import worst
+
+
+@pytest.fixture(scope="module")
+def example(real_data):
+    return real_data / "authors-format-checkpoint"
+
+
+@pytest.fixture(scope="module")
+def bundle(example, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("authors")
+    assert onnx.main([str(example), "-o", str(folder), "--domains", "summer,winter"]) == 0
+    return folder
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_example_gives_what_the_authors_code_gives(example, bundle, backend, batch):
+    expected = {name: value[:batch] for name, value in np.load(example / "expected.npz").items()}
+    with Translator(bundle, backend=backend, precision="fp32") as translator:
+        image, domain, style = (expected[name] for name in ("image", "domain", "style"))
+        frames = translator.translate(image, domain=domain, style=style)
+    assert worst(frames, (expected["output"].transpose(0, 2, 3, 1) + 1) * 127.5) <= 1
+    encoded = open_backend(open_bundle(bundle), backend, "fp32")[1].run(
+        Task.STYLE, {"image": image}
+    )
+    assert worst(encoded["style"], expected["mu"]) < 1e-4
+    assert worst(encoded["log_variance"], expected["logvar"]) < 1e-4
+
+
+def test_a_weight_that_has_no_place_is_refused(example, tmp_path):
+    shutil.copytree(example, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    weights = torch.load(example / "dec_latest.pth") | {"attention.weight": torch.ones(2)}
+    torch.save(weights, tmp_path / "dec_latest.pth")
+    with pytest.raises(ExportError, match=r"attention\.weight"):
+        read_authors(tmp_path)
+
+
+def save(folder, decoder):
+    for name, state in {"enc_content": {}, "enc_style": {}, "dec": decoder}.items():
+        torch.save(state, folder / f"{name}_latest.pth")
+
+
+@pytest.mark.parametrize(
+    ("cause", "name", "shape"),
+    [
+        ("cbbn", "decode.0.n1.running_mean", (32,)),
+        ("adain", "decode.0.n1.ConAlpha.bias", (32,)),
+        ("nearest", "decode.6.upsample.1.conv.weight", (16, 32, 3, 3)),
+        ("pixelshuffle", "decode.6.upsample.0.conv.weight", (64, 32, 3, 3)),
+        ("not a DMIT checkpoint", "classifier.weight", (4, 4)),
+    ],
+)
+def test_other_networks_are_refused_by_name(tmp_path, cause, name, shape):
+    save(tmp_path, {name: torch.ones(shape)})
+    with pytest.raises(ExportError, match=cause):
+        read_authors(tmp_path)
+
+
+def test_code_in_a_checkpoint_does_not_run(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    save(tmp_path, {"weight": MakesAFolder()})
+    with pytest.raises(ExportError, match="more than plain weights"):
+        read_authors(tmp_path)
+    assert not (tmp_path / "ran").exists()

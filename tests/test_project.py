@@ -1,0 +1,57 @@
+import ast
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+ROOT = Path(__file__).parents[1]
+
+
+def imported_packages(package):
+    names = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                names.add(node.module)
+    return {name.split(".")[0] for name in names}
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("dmit_core", {"engine", "export", "benchmarks"}),
+        ("engine", {"export", "benchmarks", "torch"}),
+        ("export", {"benchmarks"}),
+    ],
+)
+def test_imports_run_one_way(package, forbidden):
+    imported = imported_packages(package)
+    assert package in imported
+    assert not imported & forbidden
+
+
+def test_importing_the_engine_loads_no_heavy_library():
+    code = "import sys, engine.run; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert "engine.translator" in loaded
+    assert not {"torch", "onnx", "openvino", "onnxruntime", "tensorrt", "av"} & set(loaded)
+
+
+def test_the_wheel_runs_outside_the_checkout_without_torch(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    for blocked in ("torch", "onnxruntime", "safetensors"):
+        (tmp_path / "site" / f"{blocked}.py").write_text("raise SystemExit('not in the base')")
+    command = [sys.executable, "-m", "engine.run", "--domain", "smile"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "translated" / "before-after-smile.png").is_file()
+    model = tmp_path / "site" / "engine" / "models" / "faces"
+    assert 1e6 < sum(file.stat().st_size for file in model.iterdir()) < 10e6
