@@ -80,6 +80,9 @@ class VideoWriter:
         self._reader = reader
         muxer, self._codec = VIDEO_FORMATS[path.suffix.lower()]
         self._container: OutputContainer = av.open(f"file:{path}", "w", format=muxer)
+        self._time_base = reader.stream.time_base or Fraction(1, 1000)
+        if muxer == "avi" and reader.stream.guessed_rate:  # it stores a frame for every tick
+            self._time_base = 1 / reader.stream.guessed_rate
         self._from_rgb = VideoReformatter()
         self._stream: av.VideoStream | None = None
         self._copies: dict[int, av.stream.Stream] = {}
@@ -98,8 +101,7 @@ class VideoWriter:
         if self._codec == "gif":
             frame = _with_own_palette(frame)
         frame.pict_type = av.video.frame.PictureType.NONE  # the encoder places its own key frames
-        frame.pts, frame.time_base = self._next_pts(item), item.time_base
-        self._durations[frame.pts] = item.duration
+        self._stamp(frame, item)
         self._encode(frame)
 
     def finish(self) -> None:
@@ -111,13 +113,17 @@ class VideoWriter:
     def close(self) -> None:
         self._container.close()
 
-    def _next_pts(self, frame: av.VideoFrame) -> int:
-        """The frame's own timestamp, unless its container stores none or they run backwards."""
-        pts = frame.best_effort_timestamp
-        if self._last_pts is not None and (pts is None or pts <= self._last_pts):
-            pts = self._last_pts + (max(frame.duration, 1) if pts is None else 1)
-        self._last_pts = pts or 0
-        return self._last_pts
+    def _stamp(self, frame: av.VideoFrame, source: av.VideoFrame) -> None:
+        """Give it the source's timestamp, unless there is none or they run backwards."""
+        ticks = (source.time_base or self._time_base) / self._time_base
+        duration, last = round(source.duration * ticks), self._last_pts
+        if (stamp := source.best_effort_timestamp) is not None:
+            pts = round(stamp * ticks)
+        else:
+            pts = 0 if last is None else last + duration
+        frame.pts = self._last_pts = pts if last is None else max(pts, last + 1)
+        frame.time_base = self._time_base
+        self._durations[frame.pts] = duration
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         assert self._stream is not None
@@ -137,8 +143,7 @@ class VideoWriter:
         encoder = stream.codec_context
         encoder.width, encoder.height = first.width, first.height
         encoder.pix_fmt = _encoded_format(first, encoder.codec)
-        assert source.time_base
-        encoder.time_base = stream.time_base = source.time_base
+        encoder.time_base = stream.time_base = self._time_base
         encoder.thread_type = "AUTO"
         if container.format.name == "avi":  # it cannot say when a reordered frame is shown
             encoder.max_b_frames = 0
