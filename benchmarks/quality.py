@@ -6,19 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.judge import Judge
-from dmit_core.faces import FACE_GROUPS
+from dmit_core.faces import FACE_DOMAINS, FACE_GROUPS
 from dmit_core.training.celeba import read_celeba
 from engine import Translator
 from engine.arrays import Array
 from engine.cli.console import Parser, run_command
 
-DOMAINS = [domain for group in FACE_GROUPS.values() for domain in group]
-
 
 def columns_outside_group(domain: str) -> list[int]:
     """One column for each attribute that `domain` should leave alone."""
     others = [group for group in FACE_GROUPS.values() if domain not in group]
-    return [DOMAINS.index(name) for g in others for name in (g[:1] if len(g) == 2 else g)]
+    return [FACE_DOMAINS.index(name) for g in others for name in (g[:1] if len(g) == 2 else g)]
 
 
 def mean_psnr(before: Array, after: Array) -> float:
@@ -31,7 +29,9 @@ def main(argv: list[str] | None = None) -> int:
     parser = Parser("python -m benchmarks.quality", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the CelebA folder")
     parser.add_argument("--model", default="faces")
-    parser.add_argument("--domains", nargs="+", default=DOMAINS, choices=DOMAINS, metavar="DOMAIN")
+    parser.add_argument(
+        "--domains", nargs="+", default=FACE_DOMAINS, choices=FACE_DOMAINS, metavar="DOMAIN"
+    )
     parser.add_argument("--faces", type=int, default=1000, help="at most this many a domain")
     parser.add_argument("--face-detector", default="cascade")
     parser.add_argument("--judge", type=Path, default=Path("runs/judge.safetensors"))
@@ -42,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
     print("domain      faces  found  before   after  others held  all others  PSNR")
     with Translator(args.model, face_detector=args.face_detector) as translator:
         for domain in args.domains:
-            column = DOMAINS.index(domain)
+            column = FACE_DOMAINS.index(domain)
             chosen = np.flatnonzero(faces.labels[:, column] == 0)[: args.faces].tolist()
             if fresh := [index for index in chosen if index not in verdicts]:
                 readings = judge.read([faces.picture(index) for index in fresh])

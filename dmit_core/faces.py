@@ -7,6 +7,8 @@ FACE_GROUPS = {
     "age": ["young", "old"],
     "fringe": ["bangs", "no-bangs"],
 }
+FACE_DOMAINS = [domain for group in FACE_GROUPS.values() for domain in group]
+SMILE = FACE_DOMAINS.index("smile")
 
 # In fractions of the crop's side: the medians over CelebA's aligned faces under the paper's crop.
 # Left eye, right eye, nose, left and right corner of the mouth, as seen in the picture.

@@ -18,6 +18,7 @@ def task_graph(bundle: Bundle, task: Task, image_type: np.dtype) -> onnx.ModelPr
     else:
         model = _load(bundle, "generator")
         _prepend(_load(bundle, "content_encoder").graph, model.graph)
+        _check_vectors(model.graph, bundle)
         names = {output.name for output in model.graph.output}
         _keep_outputs(model.graph, {"frame"} if task is Task.FRAME else names - {"frame"})
     # Every graph starts by casting its image to float, so any type can stand here.
@@ -34,6 +35,16 @@ def task_graph(bundle: Bundle, task: Task, image_type: np.dtype) -> onnx.ModelPr
 
 def _load(bundle: Bundle, name: str) -> onnx.ModelProto:
     return onnx.load_model(bundle.folder / f"{name}.onnx", load_external_data=False)
+
+
+def _check_vectors(graph: onnx.GraphProto, bundle: Bundle) -> None:
+    """The manifest holds the checksums, so nothing else would notice damage to it."""
+    manifest = bundle.manifest
+    stated = {"domain": manifest.domain_dim, "style": manifest.style_dim}
+    stated |= {"present": manifest.domain_dim} if manifest.edits else {}
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
+    if stated != {name: dims[1].dim_value for name, dims in shapes.items() if len(dims) == 2}:
+        raise BundleError(f"bundle {bundle.folder} is damaged: its manifest is not its graphs'")
 
 
 def _prepend(encoder: onnx.GraphProto, generator: onnx.GraphProto) -> None:

@@ -145,8 +145,7 @@ class Translator:
         """A face model takes a whole frame to be an aligned face."""
         if not self.manifest.face:
             return []
-        height, width, _ = picture.shape
-        middle = Placement(complex(width - 1, height - 1) / 2, min(height, width))
+        middle = Placement.filling(picture)
         return [Face(middle, self._aligner.read(picture, middle)["present"], 1.0)]
 
     def _encode_example(self, picture: Picture, region: str) -> Array:

@@ -7,12 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dmit_core.faces import FACE_GROUPS
+from dmit_core.faces import FACE_GROUPS, SMILE
 from dmit_core.training.celeba import LabelledFaces
 from dmit_core.training.crops import crop, random_pose, to_tensor, vary
 from dmit_core.training.recipe import GroupSettings, TranslatorRecipe
 
 SECOND_GROUP_SHARE = 0.2
+UNSMILING_ODDS = 2.0  # of being drawn as a source: adding a smile matters more than removing one
 POSE_SPREAD = 0.015  # about what alignment misses by at run time
 # How strongly a real example is preferred, in log odds, for each label that it has right.
 CHANGED_MATCH, KEPT_MATCH = 10.0, 2.5
@@ -38,13 +39,17 @@ class BatchSampler:
 
     def draw(self, rng: np.random.Generator) -> Batch:
         labels = self.faces.labels
-        sources = rng.integers(len(labels), size=self.batch)
+        chances = np.where(labels[:, SMILE], 1, UNSMILING_ODDS)
+        sources = rng.choice(len(labels), self.batch, p=chances / chances.sum())
         present = labels[sources]
         targets, stays = zip(*(self._change(label, rng) for label in present), strict=True)
         target = np.stack(targets)
         # Reals that match the targets keep the critic from judging by how rare a domain is.
         preference = np.where(target != present, CHANGED_MATCH, KEPT_MATCH) * (2 * target - 1)
         odds = np.einsum("bd,nd->bn", preference, labels)
+        # A new smile is held to open ones, and a removed smile to shut mouths. Faint examples
+        # would let the generator get by with stretching the lips.
+        odds += CHANGED_MATCH * np.outer((target - present)[:, SMILE], self.faces.open_mouth)
         reals = np.argmax(odds + rng.gumbel(size=odds.shape), axis=1)
         return Batch(
             self._pictures(sources, rng),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dmit_core.faces import FACE_GROUPS
+from dmit_core.faces import FACE_DOMAINS
 
 PARTITIONS = {"train": "0", "validation": "1", "test": "2"}
 PICTURE_SIZE = (178, 218)
@@ -27,13 +27,15 @@ COLUMNS = {
     "old": ("Young", True),
     "bangs": ("Bangs", False),
     "no-bangs": ("Bangs", True),
+    "open-mouth": ("Mouth_Slightly_Open", False),
 }
 
 
 @dataclass(frozen=True)
 class LabelledFaces:
     paths: list[Path]
-    labels: NDArray[np.float32]  # (N, 12) of 0 and 1, in the order of FACE_GROUPS
+    labels: NDArray[np.float32]  # (N, 12) of 0 and 1, in the order of FACE_DOMAINS
+    open_mouth: NDArray[np.float32]  # (N,)
 
     def picture(self, index: int) -> NDArray[np.uint8]:
         with Image.open(self.paths[index]) as picture:
@@ -50,10 +52,9 @@ def read_celeba(root: Path, partition: str) -> LabelledFaces:
     for name in chosen:
         if name not in labels:
             raise ValueError(f"list_attr_celeba.txt has no labels for {name}")
-    return LabelledFaces(
-        [root / "img_align_celeba" / name for name in chosen],
-        np.array([labels[name] for name in chosen], dtype=np.float32),
-    )
+    table = np.array([labels[name] for name in chosen], dtype=np.float32)
+    paths = [root / "img_align_celeba" / name for name in chosen]
+    return LabelledFaces(paths, table[:, :-1].copy(), table[:, -1])
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
@@ -76,11 +77,10 @@ def _read_labels(path: Path) -> dict[str, list[bool]]:
     rows = _rows(path)  # a count, the column names, then one row a picture
     header = [name.lower() for name in rows[1][1]] if len(rows) > 1 else []
     sources = []
-    for domains in FACE_GROUPS.values():
-        for column, opposite in map(COLUMNS.__getitem__, domains):
-            if column.lower() not in header:
-                raise ValueError(f"{path}: the second line does not name the column {column}")
-            sources.append((header.index(column.lower()), opposite))
+    for column, opposite in map(COLUMNS.__getitem__, [*FACE_DOMAINS, "open-mouth"]):
+        if column.lower() not in header:
+            raise ValueError(f"{path}: the second line does not name the column {column}")
+        sources.append((header.index(column.lower()), opposite))
     labels = {}
     for number, (name, *values) in rows[2:]:
         if len(values) != len(header) or not {"1", "-1", "0"}.issuperset(values):

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 
 from dmit_core.config import NetworkConfig
 from dmit_core.discriminators import ImageDiscriminator
+from dmit_core.faces import FACE_DOMAINS, SMILE
 from dmit_core.layers import add_spectral_norm
 from dmit_core.norm import LEAKY
 from dmit_core.training.backbone import WIDTHS, Backbone
 from dmit_core.training.batches import Batch
 
 MOUTH_ROWS, MOUTH_COLUMNS = (10, 14), (5, 11)  # in sixteenths of the crop
+SMILE_MARGIN = 2.0  # log odds: a smile that only just convinces this classifier convinces no one
 KEPT_ATTRIBUTE_WEIGHT = 0.05  # low, because the labels of unchanged attributes are often wrong
 
 
@@ -103,25 +105,35 @@ class FeatureCritic(nn.Module):
         # ImageNet features care little for colour. A thumbnail has it, and no texture to exploit.
         self.thumbnail_classifier = _classifier(size // 4, domain_dim, 3, 32, 64, 64)
 
-    def look(self, image: Tensor, domain: Tensor) -> tuple[list[Tensor], Tensor]:
+    def look(
+        self, image: Tensor, domain: Tensor, judge_mouth: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
         features = zip(self.standardise, self.backbone(image), strict=True)
         levels = [image, *(standardise(level) for standardise, level in features)]
         scores = [head(level) for head, level in zip(self.patch_heads, levels, strict=True)]
         pixels, fine, middle = map(_mouth, levels[:3])
-        scores.append(self.mouth_heads[0](self.mouth_trunks[0](pixels)))
-        scores.append(self.mouth_heads[1](torch.cat([self.mouth_trunks[1](fine), middle], dim=1)))
+        mouths = self.mouth_trunks[0](pixels), torch.cat([self.mouth_trunks[1](fine), middle], 1)
+        for head, mouth in zip(self.mouth_heads, mouths, strict=True):
+            scores.append(head(mouth) * judge_mouth[:, None, None, None])
         logits = [self.classifier(levels[-1]), self.thumbnail_classifier(F.avg_pool2d(image, 4))]
         return [_project(score, domain) for score in scores], torch.stack(logits)
 
     def forward(self, batch: Batch, fake: Tensor, sampled: int) -> Verdict:
-        real_scores, real_logits = self.look(batch.real, batch.real_domain)
-        fake_scores, fake_logits = self.look(fake, batch.target)
+        changed = batch.target != batch.present
+        real_scores, real_logits = self.look(batch.real, batch.real_domain, changed[:, SMILE])
+        fake_scores, fake_logits = self.look(fake, batch.target, changed[:, SMILE])
         critic_loss = hinge(real_scores, 1) + hinge(fake_scores, -1)
         critic_loss = critic_loss + 8 * _mistakes(real_logits, batch.real_domain).mean()
         # A change turns one domain off and one on, so each carries half of it.
-        weight = torch.where(batch.target != batch.present, 0.5, KEPT_ATTRIBUTE_WEIGHT)
-        attribute_loss = (weight * _mistakes(fake_logits, batch.target)).sum(-1).mean()
-        return Verdict(critic_loss, fooling(fake_scores) / 2, attribute_loss)
+        weight = torch.where(changed, 0.5, KEPT_ATTRIBUTE_WEIGHT)
+        is_smile = fake.new_tensor([name.endswith("smile") for name in FACE_DOMAINS])
+        margin = SMILE_MARGIN * is_smile * (batch.target - batch.present)
+        by_features, by_thumbnail = _mistakes(fake_logits - margin, batch.target)
+        # On the face itself, the thumbnail's classifier is satisfied by grimaces.
+        is_hair = fake.new_tensor([name.endswith(("hair", "bangs")) for name in FACE_DOMAINS])
+        attribute_loss = (weight * by_features.lerp(by_thumbnail, is_hair / 2)).sum(1).mean()
+        mouth_scores = fake_scores[-len(self.mouth_heads) :]  # these count twice
+        return Verdict(critic_loss, fooling(fake_scores + mouth_scores), attribute_loss)
 
 
 def _mistakes(logits: Tensor, domain: Tensor) -> Tensor:

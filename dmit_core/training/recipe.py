@@ -17,6 +17,7 @@ class LossWeights:
 
     reconstruction: float = 10.0
     kl: float = 0.01
+    adversarial: float = 1.0
     content_adversarial: float = 1.0
     style_recovery: float = 1.0
     content_recovery: float = 1.0

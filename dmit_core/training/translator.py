@@ -61,7 +61,7 @@ class TranslatorStage(Stage):
         telling, hiding = content_losses(self.content_critic, forward.content, batch)
         style_recovery, content_recovery = self.objective.recovery_terms(forward)
         terms = forward.terms | {
-            "adversarial": verdict.adversarial_loss,
+            "adversarial": self.recipe.losses.adversarial * verdict.adversarial_loss,
             "attribute": self.recipe.losses.attribute * verdict.attribute_loss,
             "content_adversarial": self.recipe.losses.content_adversarial * hiding,
             "style_recovery": style_recovery,

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,17 @@ from engine.graphs import task_graph
 ov = import_openvino()
 
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-KEPT_SHAPES = 8
+KEPT_GRAPHS = 8
 PARALLEL_PICTURES = 8
+LARGE_PIXELS = 512 * 512  # above it, a graph's buffers are too big to hold several times over
+
+
+class _Key(NamedTuple):
+    task: Task
+    image_type: np.dtype
+    height: int
+    width: int
+    parallel: bool
 
 
 class _Compiled:
@@ -70,26 +79,34 @@ class OpenVinoBackend(Backend):
             raise BackendError(f"this CPU has no {precision} arithmetic")
         self.precision = precision
         self._bundle = bundle
-        self._compiled: OrderedDict[tuple[object, ...], _Compiled] = OrderedDict()
+        self._compiled: OrderedDict[_Key, _Compiled] = OrderedDict()
         self._lock = Lock()
 
     def run(self, task: Task, inputs: Arrays) -> Arrays:
-        image = inputs["image"]
-        key = task, image.dtype, image.shape[1:], len(image) > 1
+        count, height, width, _ = inputs["image"].shape
+        parallel = count > 1 and height * width <= LARGE_PIXELS
+        key = _Key(task, inputs["image"].dtype, height, width, parallel)
         with self._lock:
             if key not in self._compiled:
-                if len(self._compiled) == KEPT_SHAPES:
-                    self._compiled.popitem(last=False)
-                self._compiled[key] = self._compile(task, inputs)
+                self._make_room(key)
+                self._compiled[key] = self._compile(key, inputs)
             self._compiled.move_to_end(key)
             return self._compiled[key].run(inputs)
 
-    def _compile(self, task: Task, inputs: Arrays) -> _Compiled:
-        graph = task_graph(self._bundle, task, inputs["image"].dtype)
+    def _make_room(self, new: _Key) -> None:
+        for old in list(self._compiled):
+            other_size = (old.height, old.width) != (new.height, new.width)
+            if other_size and old.height * old.width > LARGE_PIXELS:
+                del self._compiled[old]
+        if len(self._compiled) == KEPT_GRAPHS:
+            self._compiled.popitem(last=False)
+
+    def _compile(self, key: _Key, inputs: Arrays) -> _Compiled:
+        graph = task_graph(self._bundle, key.task, key.image_type)
         model = self._core.read_model(graph.SerializeToString())
         model.reshape({name: [1, *batch.shape[1:]] for name, batch in inputs.items()})
         rewrite_convolutions(model, self.precision)
-        return _Compiled(self._core, model, HINTS[self.precision], len(inputs["image"]) > 1)
+        return _Compiled(self._core, model, HINTS[self.precision], key.parallel)
 
     def close(self) -> None:
         with self._lock:

@@ -37,6 +37,8 @@ def is_media(path: Path) -> bool:
 
 def make_plan(inputs: list[Path], output: Path | None, overwrite: bool) -> Plan:
     output = output or DEFAULT_FOLDER
+    if Path("-") in (output, *inputs):
+        raise UsageError("- is not supported: give files or folders")
     to_file = is_media(output) and not output.is_dir()
     if to_file and (len(inputs) > 1 or inputs[0].is_dir()):
         raise UsageError(f"{output} names one file, but there are several inputs: give a folder")

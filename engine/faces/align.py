@@ -11,6 +11,7 @@ from engine.errors import UsageError
 from engine.faces.detect import Detector
 from engine.faces.placement import Placement
 
+LONG_SHOT_SCORE, LONG_SHOT_DRIFT = 0.9995, 0.12  # with no face to hold it, alignment wanders
 SAME_FACE = 0.2  # crop sides
 
 
@@ -40,11 +41,18 @@ class Aligner:
     def find(self, picture: Picture, detector: Detector, known: list[Face]) -> list[Face]:
         """The detector's proposals that are faces and not yet `known`, each once."""
         faces = list(known)
-        for proposal in detector.detect(picture):
-            if is_new(proposal, faces):
-                face = self.align(picture, proposal)
-                if face.score >= detector.needed_score and is_new(face.placement, faces):
-                    faces.append(face)
+
+        def confirm(proposals: list[Placement], needed_score: float, drift: float = np.inf) -> None:
+            for proposal in proposals:
+                if is_new(proposal, faces):
+                    face = self.align(picture, proposal)
+                    sure = face.score >= needed_score and face.placement.distance(proposal) <= drift
+                    if sure and is_new(face.placement, faces):
+                        faces.append(face)
+
+        confirm(detector.detect(picture), detector.needed_score)
+        if not faces:
+            confirm(detector.long_shots(picture), LONG_SHOT_SCORE, LONG_SHOT_DRIFT)
         return faces[len(known) :]
 
     def given(self, picture: Picture, faces: object) -> list[Face]:

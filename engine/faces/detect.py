@@ -1,5 +1,6 @@
 """Face detectors. They propose; the model's reader then aligns each proposal or rejects it."""
 
+import cmath
 import logging
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from engine.arrays import Picture, level
 from engine.bundle import FaceLayout
 from engine.errors import InputError
-from engine.faces.placement import Placement, shrink
+from engine.faces.placement import CENTRE, Placement, shrink
 from engine.hub import DownloadError, fetch
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ YUNET = (
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 MIN_FACE_PIXELS = 24
+TILT_RADIANS, TILT_SIDE = 0.45, 256
 
 
 class Detector(ABC):
@@ -35,6 +37,10 @@ class Detector(ABC):
     def detect(self, picture: Picture) -> list[Placement]:
         with self._lock:
             return self._search_at(picture, self.search_side)
+
+    def long_shots(self, picture: Picture) -> list[Placement]:
+        """More proposals, for a picture in which `detect` led to no face."""
+        return []
 
     def _search_at(self, picture: Picture, side: int) -> list[Placement]:
         scale = min(1, side / max(picture.shape))
@@ -86,6 +92,21 @@ class Cascade(Detector):
         super().__init__(layout)
         folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
         self._cascade = cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
+
+    def long_shots(self, picture: Picture) -> list[Placement]:
+        """The cascade misses tilted heads, and turned ones even in a plain portrait."""
+        if min(picture.shape[:2]) < MIN_FACE_PIXELS:
+            return []
+        whole = Placement.filling(picture)
+        found = [whole]
+        for angle in (-TILT_RADIANS, TILT_RADIANS):
+            view = Placement(whole.centre, cmath.rect(max(picture.shape), angle))
+            step, middle = view.span / TILT_SIDE, (TILT_SIDE - 1) * CENTRE
+            for face in self.detect(view.crop(picture, TILT_SIDE).astype(np.uint8)):
+                found.append(
+                    Placement(view.centre + step * (face.centre - middle), step * face.span)
+                )
+        return [face for face in found if abs(face.span) * self.layout.box[2] >= MIN_FACE_PIXELS]
 
     def _search(self, picture: Picture) -> list[Placement]:
         grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)

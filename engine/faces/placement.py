@@ -21,6 +21,12 @@ class Placement:
     span: complex  # the crop's top edge, from left to right: its length and its angle
 
     @classmethod
+    def filling(cls, picture: Picture) -> Self:
+        """The largest square in the picture's middle."""
+        height, width, _ = picture.shape
+        return cls(complex(width - 1, height - 1) / 2, min(height, width))
+
+    @classmethod
     def from_box(cls, box: Array, layout: FaceLayout) -> Self:
         """Detectors frame a face in different shapes, but agree on its centre and its area."""
 

@@ -54,7 +54,14 @@ def read_image(path: Path) -> Still:
         raise InputError("not a picture that can be read: corrupt, or another format") from error
     except (InputError, FileNotFoundError, PermissionError):
         raise
-    except (OSError, SyntaxError, ValueError, TypeError, ImageCms.PyCMSError) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        ImageCms.PyCMSError,
+    ) as error:
         raise InputError(f"corrupt picture: {one_line(error)}") from error
 
 
@@ -83,7 +90,10 @@ def write_image(path: Path, still: Still) -> None:
         raise InputError(f"{kind} cannot hold this picture's transparency: write a .png")
     with atomic_output(path) as partial:
         options = SAVE_OPTIONS.get(kind, {}) | (still.metadata or {})
-        Image.fromarray(pixels).save(partial, kind, **options)
+        try:
+            Image.fromarray(pixels).save(partial, kind, **options)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{kind} cannot hold this picture: {one_line(error)}") from error
 
 
 def write_unchanged(path: Path, still: Still, source: Path) -> None:

@@ -58,3 +58,10 @@ def test_a_graph_cannot_read_weights_from_outside_its_bundle(folder, tiny_model)
     write_manifest(folder, tiny_model.manifest())
     with pytest.raises(BundleError, match="is damaged"):
         Translator(folder).translate(noise(16, 16, 3), domain="winter")
+
+
+def test_a_manifest_that_contradicts_the_graphs_is_refused(folder):
+    manifest = folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"style_dim": 8', '"style_dim": 9'))
+    with pytest.raises(BundleError, match="is damaged"):
+        Translator(folder).translate(noise(16, 16, 3), domain="winter", style="random")

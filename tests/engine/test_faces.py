@@ -14,14 +14,14 @@ BOX = [155, 105, 220, 220]
 def test_the_sample_smiles_and_nothing_else_changes(faces, portrait):
     smiling = faces.translate(portrait, domain="smile")
     (before,), (after,) = (faces._find_faces(picture) for picture in (portrait, smiling))
-    assert before.reading[0] < 0.5 < 0.9 < after.reading[0]
+    assert before.reading[0] < 0.7 and after.reading[0] > 0.95  # she starts with a faint smile
     np.testing.assert_array_equal(after.reading[6:] > 0.5, before.reading[6:] > 0.5)
     assert psnr(smiling, portrait) > 30
     np.testing.assert_array_equal(smiling[450:], portrait[450:])
 
 
-@pytest.mark.parametrize(("scale", "degrees"), [(0.3, 0), (1, 12), (5, 0)])
-def test_faces_of_any_size_and_slightly_tilted(faces, portrait, scale, degrees):
+@pytest.mark.parametrize(("scale", "degrees"), [(0.3, 0), (1, 12), (1, -35), (5, 0)])
+def test_faces_of_any_size_and_tilted(faces, portrait, scale, degrees):
     turned = Image.fromarray(portrait).rotate(degrees, Image.Resampling.BICUBIC)
     picture = np.asarray(turned.resize((int(512 * scale), int(600 * scale))))
     (reading,) = smile_readings(faces, faces.translate(picture, domain="smile"))

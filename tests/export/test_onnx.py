@@ -7,7 +7,7 @@ import pytest
 from dmit_core.norm import FusedNorm
 from engine import Translator
 from engine.bundle import BUNDLED_MODELS
-from export import bundle, graphs
+from export import bundle
 from export.model import ExportError
 from export.onnx import main
 from tests.helpers import worst
@@ -50,7 +50,6 @@ def test_an_export_that_differs_from_pytorch_is_not_written(
         next(attribute for attribute in norm.attribute if attribute.name == "slope").f = 0.1
         (folder / "generator.onnx").write_bytes(graph.SerializeToString())
 
-    assert bundle.write_graphs is graphs.write_graphs
     monkeypatch.setattr(bundle, "write_graphs", with_a_wrong_slope)
     with pytest.raises(ExportError, match="differs from PyTorch"):
         bundle.write_bundle(tiny_model, tmp_path / "new" / "bundle")
