@@ -8,10 +8,11 @@ from engine.arrays import Array, Arrays, Picture
 from engine.backends.base import Backend, Task
 from engine.bundle import FaceLayout
 from engine.errors import UsageError
-from engine.faces.detect import Detector
+from engine.faces.detect import Detector, Proposal
 from engine.faces.placement import Placement
 
-LONG_SHOT_SCORE, LONG_SHOT_DRIFT = 0.9995, 0.12  # with no face to hold it, alignment wanders
+LIKELY_SCORE, SURE_SCORE = 0.5, 0.9995
+SURE_DRIFT = 0.15  # crop sides: with no face to hold it, alignment wanders
 SAME_FACE = 0.2  # crop sides
 
 
@@ -41,18 +42,14 @@ class Aligner:
     def find(self, picture: Picture, detector: Detector, known: list[Face]) -> list[Face]:
         """The detector's proposals that are faces and not yet `known`, each once."""
         faces = list(known)
-
-        def confirm(proposals: list[Placement], needed_score: float, drift: float = np.inf) -> None:
-            for proposal in proposals:
-                if is_new(proposal, faces):
-                    face = self.align(picture, proposal)
-                    sure = face.score >= needed_score and face.placement.distance(proposal) <= drift
-                    if sure and is_new(face.placement, faces):
+        for search in (detector.detect, detector.long_shots):
+            for proposal in search(picture):
+                if is_new(proposal.placement, faces):
+                    face = self.align(picture, proposal.placement)
+                    if _bears_out(face, proposal) and is_new(face.placement, faces):
                         faces.append(face)
-
-        confirm(detector.detect(picture), detector.needed_score)
-        if not faces:
-            confirm(detector.long_shots(picture), LONG_SHOT_SCORE, LONG_SHOT_DRIFT)
+            if faces:
+                break
         return faces[len(known) :]
 
     def given(self, picture: Picture, faces: object) -> list[Face]:
@@ -82,6 +79,12 @@ class Aligner:
             return self.align(picture, Placement.from_box(mark, self._layout))
         placement = Placement.from_landmarks(mark, self._layout)
         return Face(placement, self.read(picture, placement)["present"], 1.0)
+
+
+def _bears_out(face: Face, proposal: Proposal) -> bool:
+    if proposal.confident:
+        return face.score >= LIKELY_SCORE
+    return face.score >= SURE_SCORE and face.placement.distance(proposal.placement) <= SURE_DRIFT
 
 
 def is_new(placement: Placement, faces: list[Face]) -> bool:

@@ -5,6 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -23,39 +24,46 @@ YUNET = (
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 MIN_FACE_PIXELS = 24
+CONFIDENT_VOTES = 12  # with fewer, the cascade sees faces in bark and badges
 TILT_RADIANS, TILT_SIDE = 0.45, 256
+
+
+class Proposal(NamedTuple):
+    placement: Placement
+    confident: bool  # if not, the reader has to be very sure
 
 
 class Detector(ABC):
     search_side: int  # larger pictures are searched at this long side
-    needed_score: float  # how sure the reader must be that a proposal is a face
 
     def __init__(self, layout: FaceLayout) -> None:
         self.layout = layout
         self._lock = Lock()  # OpenCV's detectors keep state between calls
 
-    def detect(self, picture: Picture) -> list[Placement]:
+    def detect(self, picture: Picture) -> list[Proposal]:
         with self._lock:
             return self._search_at(picture, self.search_side)
 
-    def long_shots(self, picture: Picture) -> list[Placement]:
+    def long_shots(self, picture: Picture) -> list[Proposal]:
         """More proposals, for a picture in which `detect` led to no face."""
         return []
 
-    def _search_at(self, picture: Picture, side: int) -> list[Placement]:
+    def _search_at(self, picture: Picture, side: int) -> list[Proposal]:
         scale = min(1, side / max(picture.shape))
         if scale * min(picture.shape[:2]) < MIN_FACE_PIXELS:
             return []
         small = cv2.convertScaleAbs(shrink(picture, scale), alpha=1 / level(picture))
-        return [Placement(p.centre / scale, p.span / scale) for p in self._search(small)]
+        return [
+            Proposal(Placement(p.centre / scale, p.span / scale), confident)
+            for p, confident in self._search(small)
+        ]
 
     @abstractmethod
-    def _search(self, picture: Picture) -> list[Placement]: ...
+    def _search(self, picture: Picture) -> list[Proposal]: ...
 
 
 class YuNet(Detector):
     search_side = 1280
-    needed_score = 0.5
     largest_face = 300  # that it was trained on
 
     def __init__(self, layout: FaceLayout, path: Path) -> None:
@@ -71,11 +79,11 @@ class YuNet(Detector):
         except cv2.error as error:
             raise InputError(f"face detector {path} is not a YuNet ONNX file") from error
 
-    def _search(self, picture: Picture) -> list[Placement]:
+    def _search(self, picture: Picture) -> list[Proposal]:
         self._network.setInputSize(picture.shape[1::-1])
         _, rows = self._network.detect(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
         found = [
-            Placement.from_landmarks(row[4:14].reshape(5, 2), self.layout)
+            Proposal(Placement.from_landmarks(row[4:14].reshape(5, 2), self.layout), True)
             for row in ([] if rows is None else rows)
             if row[3] >= MIN_FACE_PIXELS
         ]
@@ -86,14 +94,13 @@ class YuNet(Detector):
 
 class Cascade(Detector):
     search_side = 800
-    needed_score = 0.995  # it sees faces in bark and buttons
 
     def __init__(self, layout: FaceLayout) -> None:
         super().__init__(layout)
         folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
         self._cascade = cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
 
-    def long_shots(self, picture: Picture) -> list[Placement]:
+    def long_shots(self, picture: Picture) -> list[Proposal]:
         """The cascade misses tilted heads, and turned ones even in a plain portrait."""
         if min(picture.shape[:2]) < MIN_FACE_PIXELS:
             return []
@@ -102,18 +109,26 @@ class Cascade(Detector):
         for angle in (-TILT_RADIANS, TILT_RADIANS):
             view = Placement(whole.centre, cmath.rect(max(picture.shape), angle))
             step, middle = view.span / TILT_SIDE, (TILT_SIDE - 1) * CENTRE
-            for face in self.detect(view.crop(picture, TILT_SIDE).astype(np.uint8)):
+            for face, _ in self.detect(view.crop(picture, TILT_SIDE).astype(np.uint8)):
                 found.append(
                     Placement(view.centre + step * (face.centre - middle), step * face.span)
                 )
-        return [face for face in found if abs(face.span) * self.layout.box[2] >= MIN_FACE_PIXELS]
+        return [
+            Proposal(face, False)
+            for face in found
+            if abs(face.span) * self.layout.box[2] >= MIN_FACE_PIXELS
+        ]
 
-    def _search(self, picture: Picture) -> list[Placement]:
+    def _search(self, picture: Picture) -> list[Proposal]:
         grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
         smallest = (MIN_FACE_PIXELS, MIN_FACE_PIXELS)
-        boxes = self._cascade.detectMultiScale(grey, 1.1, minNeighbors=2, minSize=smallest)
+        boxes, votes = self._cascade.detectMultiScale2(grey, 1.1, minNeighbors=2, minSize=smallest)
         # Its threads report boxes in any order, and results must not depend on that.
-        return [Placement.from_box(np.array(b), self.layout) for b in sorted(boxes, key=tuple)]
+        ranked = sorted(zip(votes, map(tuple, boxes), strict=True), reverse=True)
+        return [
+            Proposal(Placement.from_box(np.array(box), self.layout), count >= CONFIDENT_VOTES)
+            for count, box in ranked
+        ]
 
 
 def open_detector(layout: FaceLayout, choice: str | Path | None) -> Detector:

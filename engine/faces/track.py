@@ -4,11 +4,10 @@ import cv2
 import numpy as np
 
 from engine.arrays import Array, Picture, to_levels
-from engine.faces.align import Aligner, Face, is_new
+from engine.faces.align import LIKELY_SCORE, Aligner, Face, is_new
 from engine.faces.detect import Detector
 
 DETECT_EVERY = 8  # frames, while some face is being followed
-KEEP_SCORE = 0.5
 CUT_LEVELS = 12  # the mean change of a thumbnail's pixels that marks another scene
 JITTER = 0.02  # crop sides: smaller moves are mostly noise, larger ones are followed at once
 READING_RATE = 0.25
@@ -26,7 +25,7 @@ class Tracker:
         faces: list[Face] = []
         for last in earlier:
             seen = self._aligner.align(picture, last.placement, looks=2)
-            if seen.score >= KEEP_SCORE and is_new(seen.placement, faces):
+            if seen.score >= LIKELY_SCORE and is_new(seen.placement, faces):
                 faces.append(_steadied(last, seen))
         self._age += 1
         if not faces or len(faces) < len(earlier) or self._age >= DETECT_EVERY:

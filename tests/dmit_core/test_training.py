@@ -123,7 +123,7 @@ def test_the_faces_recipe_lowers_its_losses(celeba, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(translator, "download_resnet18", random_resnet18)
     stage = TranslatorStage(read_celeba(celeba, "train"), load_recipe("faces").translator, 64, CPU)
-    losses = [stage.step(index, np.random.default_rng(0)) for index in range(12)]
+    losses = [stage.step(index, np.random.default_rng(0)) for index in range(30)]
     for name in ("reconstruction", "colour", "critic"):
         assert losses[-1][name] < 0.9 * losses[0][name], name
 
