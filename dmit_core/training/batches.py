@@ -14,6 +14,7 @@ from dmit_core.training.recipe import GroupSettings, TranslatorRecipe
 
 SECOND_GROUP_SHARE = 0.2
 UNSMILING_ODDS = 2.0  # of being drawn as a source: adding a smile matters more than removing one
+FOREHEAD, CHEEKS = 0.45, 0.62  # heights in the crop
 POSE_SPREAD = 0.015  # about what alignment misses by at run time
 # How strongly a real example is preferred, in log odds, for each label that it has right.
 CHANGED_MATCH, KEPT_MATCH = 10.0, 2.5
@@ -23,7 +24,7 @@ class Batch(NamedTuple):
     source: Tensor
     present: Tensor  # the source's domain
     target: Tensor  # the domain to move it to
-    stay: Tensor  # (N,) how much each translation pays for differing from its source
+    stay: Tensor  # (N, H) how much each row of a translation pays for differing from its source
     real: Tensor  # other pictures, from the target domains or the nearest ones there are
     real_domain: Tensor
 
@@ -34,6 +35,8 @@ class BatchSampler:
             raise ValueError(f"unknown group {min(unknown)!r}: use {', '.join(FACE_GROUPS)}")
         self.faces, self.size, self.batch = faces, size, recipe.batch
         self.settings = [recipe.groups.get(name, GroupSettings()) for name in FACE_GROUPS]
+        upper = np.interp(np.linspace(0, 1, size), (FOREHEAD, CHEEKS), (1, 0))
+        self.stays = np.array([g.stay + g.upper_stay * upper for g in self.settings], np.float32)
         ends = np.cumsum([len(domains) for domains in FACE_GROUPS.values()])
         self.columns = np.split(np.arange(ends[-1]), ends[:-1])
 
@@ -55,14 +58,14 @@ class BatchSampler:
             self._pictures(sources, rng),
             torch.from_numpy(present),
             torch.from_numpy(target),
-            torch.tensor(stays),
+            torch.from_numpy(np.stack(stays)),
             self._pictures(reals, rng),
             torch.from_numpy(labels[reals]),
         )
 
     def _change(
         self, label: NDArray[np.float32], rng: np.random.Generator
-    ) -> tuple[NDArray[np.float32], float]:
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         shares = np.array([group.share for group in self.settings])
         count = 2 if rng.random() < SECOND_GROUP_SHARE else 1
         groups = set(rng.choice(len(shares), count, p=shares / shares.sum()))
@@ -71,7 +74,7 @@ class BatchSampler:
             columns = self.columns[group]
             target[columns] = 0
             target[rng.choice(columns[label[columns] == 0])] = 1
-        return target, min(self.settings[group].stay for group in groups)
+        return target, self.stays[list(groups)].min(axis=0)
 
     def _pictures(self, indices: NDArray[np.integer], rng: np.random.Generator) -> Tensor:
         pictures = (vary(self.faces.picture(index), rng) for index in indices)

@@ -64,7 +64,7 @@ class Objective(nn.Module):
         else:
             drawn = self.model.generator(*inputs)
 
-        distance = (drawn - source).abs().mean((1, 2, 3))
+        distance = (drawn - source).abs().mean((1, 3))
         kl = (mean**2 + log_variance.exp() - log_variance - 1).sum(1).mean() / 2
         terms["reconstruction"] = weights.reconstruction * distance[:count].mean()
         terms["kl"] = weights.kl * kl

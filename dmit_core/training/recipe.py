@@ -33,6 +33,7 @@ class LossWeights:
 class GroupSettings:
     share: float = 1.0  # how often the group is the one that changes
     stay: float = 0.0  # weight of the L1 distance between the translation and its source
+    upper_stay: float = 0.0  # added to it above the cheeks
 
 
 @dataclass(frozen=True, kw_only=True)

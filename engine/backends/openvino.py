@@ -65,7 +65,10 @@ class _Compiled:
             if index < count:
                 for name, batch in inputs.items():
                     request.get_tensor(name).data[0] = batch[index]
-                request.start_async()
+                if lanes == 1:
+                    request.infer(share_outputs=True)  # spares a hand-over between threads
+                else:
+                    request.start_async()
         return outputs
 
 

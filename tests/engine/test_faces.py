@@ -16,7 +16,8 @@ def test_the_sample_smiles_and_nothing_else_changes(faces, portrait):
     (before,), (after,) = (faces._find_faces(picture) for picture in (portrait, smiling))
     assert before.reading[0] < 0.7 and after.reading[0] > 0.95  # she starts with a faint smile
     np.testing.assert_array_equal(after.reading[6:] > 0.5, before.reading[6:] > 0.5)
-    assert psnr(smiling, portrait) > 30
+    assert psnr(smiling, portrait) >= 25  # the jaw and the cheeks move
+    assert psnr(smiling[:165], portrait[:165]) > 38  # the cap and the forehead do not
     np.testing.assert_array_equal(smiling[450:], portrait[450:])
 
 
