@@ -16,7 +16,7 @@ from dmit_core.training.backbone import WIDTHS, Backbone
 from dmit_core.training.batches import Batch
 
 MOUTH_ROWS, MOUTH_COLUMNS = (10, 14), (5, 11)  # in sixteenths of the crop
-SMILE_MARGIN = 3.5  # log odds: a smile that only just convinces this classifier convinces no one
+SMILE_MARGIN = 2.0  # log odds: less gives faint smiles, and more gives blotches
 KEPT_ATTRIBUTE_WEIGHT = 0.05  # low, because the labels of unchanged attributes are often wrong
 
 
