@@ -6,6 +6,7 @@ import os
 from http.client import HTTPException
 from pathlib import Path
 
+from engine.cache import cache_path
 from engine.errors import EngineError, one_line
 from engine.media.atomic import atomic_output
 
@@ -24,7 +25,7 @@ def fetch(repository: str, name: str, sha256: str) -> Path:
 
     A plain request, because the hub's own client also reports on the machine it runs on.
     """
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dmit", name)
+    path = cache_path(name)
     if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256:
         return path
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):

@@ -10,7 +10,8 @@ from engine.bundle import MANIFEST_FILE, bundled_models, open_bundle, write_mani
 from engine.errors import UsageError, one_line
 from export.authors import read_authors, saved_epochs
 from export.graphs import write_graphs
-from export.model import ExportError, TrainedModel, read_bundle, read_run
+from export.model import ExportError, TrainedModel, read_bundle
+from export.runs import read_run
 from export.verify import verify
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file
 from torch import Tensor
 
-from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, under
+from dmit_core.checkpoint import under
 from dmit_core.config import NetworkConfig
 from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
@@ -61,27 +60,10 @@ def build_network(config: NetworkConfig, weights: Mapping[str, Tensor]) -> DMIT:
     return network
 
 
-def _build_reader(config: dict[str, Any], weights: Mapping[str, Tensor]) -> FaceReader:
+def build_reader(config: dict[str, Any], weights: Mapping[str, Tensor]) -> FaceReader:
     reader = FaceReader(**config).eval().requires_grad_(False)
     reader.load_state_dict(weights)
     return reader
-
-
-def read_run(folder: Path) -> TrainedModel:
-    """The averaged weights in a folder that `python -m dmit_core.train` wrote."""
-    tensors, about = load_checkpoint(folder / TRANSLATOR_FILE)
-    config = build(NetworkConfig, about["recipe"]["network"])
-    network = build_network(config, under("result.", tensors))
-    reader = face = None
-    if (folder / READER_FILE).exists():
-        tensors, reading = load_checkpoint(folder / READER_FILE)
-        shape = {name: reading["recipe"][name] for name in ("width", "shrink")}
-        shape |= {"domain_dim": config.domain_dim, "size": reading["size"]}
-        reader = _build_reader(shape, under("result.", tensors))
-        face = FaceLayout(reading["landmarks"], reading["box"], shape)
-    elif config.edits:
-        raise ExportError(f"{folder} has no {READER_FILE}: train its reader stage too")
-    return TrainedModel(network, about["groups"], about["size"], about["licence"], reader, face)
 
 
 def read_bundle(bundle: Bundle) -> TrainedModel:
@@ -89,5 +71,5 @@ def read_bundle(bundle: Bundle) -> TrainedModel:
     tensors = load_file(bundle.folder / WEIGHTS_FILE)
     weights = {name: tensor for name, tensor in tensors.items() if not name.startswith("reader.")}
     network = build_network(build(NetworkConfig, manifest.network), weights)
-    reader = _build_reader(face.reader, under("reader.", tensors)) if face else None
+    reader = build_reader(face.reader, under("reader.", tensors)) if face else None
     return TrainedModel(network, manifest.groups, manifest.size, manifest.licence, reader, face)

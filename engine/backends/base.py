@@ -18,6 +18,7 @@ class Task(Enum):
 
 class Backend(ABC):
     precision: str  # the one in use, never "auto"
+    lanes = 1  # how many calls to `run`, from as many threads, it takes to keep it busy
 
     @abstractmethod
     def __init__(self, bundle: Bundle, precision: str) -> None:

@@ -1,0 +1,26 @@
+"""Reads the folders that `python -m dmit_core.train` writes."""
+
+from pathlib import Path
+
+from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, under
+from dmit_core.config import NetworkConfig
+from dmit_core.schema import build
+from engine.bundle import FaceLayout
+from export.model import ExportError, TrainedModel, build_network, build_reader
+
+
+def read_run(folder: Path) -> TrainedModel:
+    """The averaged weights in a folder that `python -m dmit_core.train` wrote."""
+    tensors, about = load_checkpoint(folder / TRANSLATOR_FILE)
+    config = build(NetworkConfig, about["recipe"]["network"])
+    network = build_network(config, under("result.", tensors))
+    reader = face = None
+    if (folder / READER_FILE).exists():
+        tensors, reading = load_checkpoint(folder / READER_FILE)
+        shape = {name: reading["recipe"][name] for name in ("width", "shrink")}
+        shape |= {"domain_dim": config.domain_dim, "size": reading["size"]}
+        reader = build_reader(shape, under("result.", tensors))
+        face = FaceLayout(reading["landmarks"], reading["box"], shape)
+    elif config.edits:
+        raise ExportError(f"{folder} has no {READER_FILE}: train its reader stage too")
+    return TrainedModel(network, about["groups"], about["size"], about["licence"], reader, face)
