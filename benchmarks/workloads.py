@@ -15,10 +15,10 @@ from engine import Translator
 from engine.arrays import Array
 from engine.domains import settle_present
 from engine.media.images import read_image
+from engine.pytorch.interfaces import ReaderGraph, StyleGraph, to_levels, to_network
+from engine.pytorch.model import TrainedModel
 from engine.run import SAMPLE
 from export.bundle import read_checkpoint, write_bundle
-from export.interfaces import ReaderGraph, StyleGraph, to_levels, to_network
-from export.model import TrainedModel
 
 PAPER = "paper"  # the paper's network, with random weights: they time it as well as any
 

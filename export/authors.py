@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from dmit_core.config import NetworkConfig
-from export.model import ExportError, TrainedModel, build_network
+from engine.pytorch.model import TrainedModel, build_network
+from export.errors import ExportError
 
 NETWORKS = ("enc_content", "enc_style", "dec")
 

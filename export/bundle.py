@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 from dmit_core.checkpoint import TRANSLATOR_FILE
 from engine.bundle import MANIFEST_FILE, bundled_models, open_bundle, write_manifest
 from engine.errors import UsageError, one_line
+from engine.pytorch.model import TrainedModel, read_bundle
 from export.authors import read_authors, saved_epochs
+from export.errors import ExportError
 from export.graphs import write_graphs
-from export.model import ExportError, TrainedModel, read_bundle
 from export.runs import read_run
 from export.verify import verify
 

@@ -16,9 +16,9 @@ from safetensors.torch import save
 from torch import nn
 
 from engine.bundle import WEIGHTS_FILE
+from engine.pytorch.interfaces import Tensors, example_inputs, graph_modules
+from engine.pytorch.model import TrainedModel
 from export.cbin import FUNCTION, OPSET, with_cbin_nodes
-from export.interfaces import Tensors, example_inputs, graph_modules
-from export.model import TrainedModel
 
 # Shape inference reads small constants, so those stay inside the graph.
 INLINE_BYTES = 256

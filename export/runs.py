@@ -6,7 +6,8 @@ from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, 
 from dmit_core.config import NetworkConfig
 from dmit_core.schema import build
 from engine.bundle import FaceLayout
-from export.model import ExportError, TrainedModel, build_network, build_reader
+from engine.pytorch.model import TrainedModel, build_network, build_reader
+from export.errors import ExportError
 
 
 def read_run(folder: Path) -> TrainedModel:

@@ -12,9 +12,10 @@ from engine.backends import BACKENDS, open_backend
 from engine.backends.base import Task
 from engine.bundle import open_bundle
 from engine.media.images import read_image
+from engine.pytorch.interfaces import Tensors, example_inputs, graph_modules
+from engine.pytorch.model import TrainedModel
 from engine.run import SAMPLE
-from export.interfaces import Tensors, example_inputs, graph_modules
-from export.model import ExportError, TrainedModel
+from export.errors import ExportError
 
 # A finished frame may round the other way. Everything else is held to FP32's summation noise.
 TOLERANCES = {"frame": 1.0, "colour": 0.25}

@@ -10,8 +10,8 @@ from dmit_core.config import NetworkConfig
 from dmit_core.networks import DMIT
 from dmit_core.training.celeba import COLUMNS
 from engine import Translator, run
+from engine.pytorch.model import TrainedModel
 from export.bundle import write_bundle
-from export.model import TrainedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -11,9 +11,9 @@ from hatchling.builders.wheel import WheelBuilder
 ROOT = Path(__file__).parents[1]
 
 
-def imported_packages(package):
+def imported_packages(paths):
     names = set()
-    for path in (ROOT / package).rglob("*.py"):
+    for path in paths:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 names.update(alias.name for alias in node.names)
@@ -26,14 +26,21 @@ def imported_packages(package):
     ("package", "forbidden"),
     [
         ("dmit_core", {"engine", "export", "benchmarks"}),
-        ("engine", {"export", "benchmarks", "torch"}),
+        ("engine", {"export", "benchmarks"}),
         ("export", {"benchmarks"}),
     ],
 )
 def test_imports_run_one_way(package, forbidden):
-    imported = imported_packages(package)
+    imported = imported_packages((ROOT / package).rglob("*.py"))
     assert package in imported
     assert not imported & forbidden
+
+
+def test_only_one_folder_of_the_engine_needs_torch():
+    users = [
+        path for path in (ROOT / "engine").rglob("*.py") if "torch" in imported_packages([path])
+    ]
+    assert {path.parent.name for path in users} == {"pytorch"}
 
 
 def test_importing_the_engine_loads_no_heavy_library():

@@ -8,7 +8,7 @@ from engine import BackendError, Translator, UsageError
 from engine.backends import BACKENDS
 from engine.backends.libraries import import_openvino
 from engine.backends.rewrites import rewrite_convolutions
-from export.interfaces import ContentGraph, GeneratorGraph, StyleGraph
+from engine.pytorch.interfaces import ContentGraph, GeneratorGraph, StyleGraph
 from tests.helpers import noise, psnr, worst
 
 

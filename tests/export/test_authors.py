@@ -11,7 +11,7 @@ from engine.backends.base import Task
 from engine.bundle import open_bundle
 from export import onnx
 from export.authors import read_authors
-from export.model import ExportError
+from export.errors import ExportError
 from tests.helpers import worst
 
 

@@ -8,7 +8,7 @@ from dmit_core.norm import FusedNorm
 from engine import Translator
 from engine.bundle import BUNDLED_MODELS
 from export import bundle
-from export.model import ExportError
+from export.errors import ExportError
 from export.onnx import main
 from tests.helpers import worst
 

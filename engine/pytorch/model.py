@@ -1,4 +1,4 @@
-"""A trained model, from any source that can be exported."""
+"""A trained model in PyTorch, from a checkpoint or from a bundle."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -13,13 +13,9 @@ from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
 from dmit_core.schema import build
 from engine.bundle import WEIGHTS_FILE, Bundle, FaceLayout, Manifest
-from engine.errors import EngineError, one_line
+from engine.errors import BundleError, one_line
 
 NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."
-
-
-class ExportError(EngineError):
-    """A checkpoint cannot be read, or its export does not match it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ def build_network(config: NetworkConfig, weights: Mapping[str, Tensor]) -> DMIT:
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        raise ExportError(f"the weights do not fit the network: {one_line(error)}") from error
+        raise BundleError(f"the weights do not fit the network: {one_line(error)}") from error
     return network
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from export.model import TrainedModel
+from engine.pytorch.model import TrainedModel
 
 Tensors = dict[str, Tensor]
 

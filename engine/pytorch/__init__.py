@@ -1,0 +1,1 @@
+"""The parts of the engine that need PyTorch: the `cuda` backend and export use them."""
