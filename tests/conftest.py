@@ -8,7 +8,6 @@ from PIL import Image
 
 from dmit_core.config import NetworkConfig
 from dmit_core.networks import DMIT
-from dmit_core.training.celeba import COLUMNS
 from engine import Translator, run
 from engine.pytorch.model import TrainedModel
 from export.bundle import write_bundle
@@ -87,7 +86,8 @@ def celeba(tmp_path_factory):
     root = tmp_path_factory.mktemp("celeba")
     (root / "img_align_celeba").mkdir()
     rng = np.random.default_rng(0)
-    columns = ["Bald", *sorted({column for column, _ in COLUMNS.values()})]
+    columns = ["Bald", "Bangs", "Black_Hair", "Blond_Hair", "Brown_Hair", "Gray_Hair", "Male"]
+    columns += ["Mouth_Slightly_Open", "Smiling", "Young"]
     labels, partitions = ["24", " ".join(columns)], []
     for number in range(24):
         name, values = f"{number:06}.jpg", rng.choice([-1, 1], len(columns))
