@@ -37,6 +37,18 @@ class NetworkConfig:
         return max(2 * self.size_multiple, 1 << (len(self.style_widths) + self.half_size))
 
 
+@dataclass(frozen=True)
+class FrameRule:
+    """How a whole frame that is larger than the model's pictures is translated."""
+
+    size: int  # it is shrunk to the area of a square of this side
+    keeps_detail: bool = True  # enlarge the change and add it to the frame; else enlarge the result
+
+    def __post_init__(self) -> None:
+        if self.size < 1:
+            raise ValueError("a frame's size must be 1 or more")
+
+
 PRESETS = {
     "paper": NetworkConfig(),
     "compact": NetworkConfig(

@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from dmit_core.config import FrameRule
 from dmit_core.schema import build
+from dmit_core.text import TextEncoding
 from engine.errors import BundleError, UsageError, one_line
 
 FORMAT_VERSION = 1
@@ -37,10 +39,12 @@ class Manifest:
     size: int  # the side of the pictures that it was trained on
     size_multiple: int
     min_size: int
-    edits: bool  # gives a mask and a flow besides its colour, and needs the present domain
+    edits: bool  # gives a mask and a flow too; told the present domain, or zeros with no reader
     face: FaceLayout | None
     licence: str
     network: dict[str, Any]
+    frame: FrameRule | None = None
+    text: TextEncoding | None = None
 
     def __post_init__(self) -> None:
         for name in ("domain_dim", "style_dim", "size", "size_multiple", "min_size"):
@@ -50,8 +54,8 @@ class Manifest:
             raise ValueError(f"{len(self.domains)} domain names for {self.domain_dim} domains")
         if len(set(self.domains)) != len(self.domains):
             raise ValueError("a domain is named twice")
-        if self.edits and not self.face:
-            raise ValueError("an editing generator needs a face reader")
+        if self.text and len(self.text.projection) != self.domain_dim:
+            raise ValueError(f"the text projection does not give {self.domain_dim} numbers")
 
     @property
     def domains(self) -> list[str]:

@@ -48,6 +48,8 @@ def parse_domain(domain: DomainLike, manifest: Manifest) -> Domain:
 
 
 def _parse_names(text: str, manifest: Manifest) -> Domain:
+    if manifest.text:
+        raise UsageError("this model takes a sentence, not a domain's name: give it as text")
     if not manifest.groups:
         raise UsageError(
             f"this model's domains have no names: give {manifest.domain_dim} numbers,"

@@ -13,19 +13,19 @@ from engine.media.atomic import atomic_output
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 3
-MAX_BYTES = 1 << 24
+MAX_BYTES = 1 << 27
 
 
 class DownloadError(EngineError):
     pass
 
 
-def fetch(repository: str, name: str, sha256: str) -> Path:
+def fetch(repository: str, name: str, sha256: str, *, folder: str = "") -> Path:
     """The cached file, downloaded first if need be.
 
     A plain request, because the hub's own client also reports on the machine it runs on.
     """
-    path = cache_path(name)
+    path = cache_path(folder, name)
     if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256:
         return path
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):

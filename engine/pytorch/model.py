@@ -8,10 +8,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from dmit_core.checkpoint import under
-from dmit_core.config import NetworkConfig
+from dmit_core.config import FrameRule, NetworkConfig
 from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
 from dmit_core.schema import build
+from dmit_core.text import TextEncoding
 from engine.bundle import WEIGHTS_FILE, Bundle, FaceLayout, Manifest
 from engine.errors import BundleError, one_line
 
@@ -26,6 +27,8 @@ class TrainedModel:
     licence: str = NO_LICENCE
     reader: FaceReader | None = None
     face: FaceLayout | None = None
+    frame: FrameRule | None = None
+    text: TextEncoding | None = None
 
     def weights(self) -> dict[str, Tensor]:
         reader = self.reader.state_dict(prefix="reader.") if self.reader else {}
@@ -44,6 +47,8 @@ class TrainedModel:
             face=self.face,
             licence=self.licence,
             network=asdict(config),
+            frame=self.frame,
+            text=self.text,
         )
 
 
@@ -68,4 +73,13 @@ def read_bundle(bundle: Bundle) -> TrainedModel:
     weights = {name: tensor for name, tensor in tensors.items() if not name.startswith("reader.")}
     network = build_network(build(NetworkConfig, manifest.network), weights)
     reader = build_reader(face.reader, under("reader.", tensors)) if face else None
-    return TrainedModel(network, manifest.groups, manifest.size, manifest.licence, reader, face)
+    return TrainedModel(
+        network,
+        manifest.groups,
+        manifest.size,
+        manifest.licence,
+        reader,
+        face,
+        manifest.frame,
+        manifest.text,
+    )
