@@ -20,10 +20,10 @@ class FaceReader(nn.Module):
             *layers, nn.Flatten(), nn.Linear(cells * widths[-1], 128), nn.ReLU()
         )
         self.attributes = nn.Linear(128, domain_dim)
-        self.pose = nn.Linear(128, 4)
+        self.pose = nn.Linear(128, 5)
         self.face = nn.Linear(128, 1)
 
     def forward(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Attribute logits, the crop's `Pose`, and the logit that it shows a face."""
+        """Attribute logits, the crop's `Pose` and the head's turn, and the logit of a face."""
         features = self.trunk(crop)
         return self.attributes(features), POSE_UNIT * self.pose(features), self.face(features)

@@ -37,13 +37,3 @@ def copy_picture(image: object) -> Picture:
 def level(picture: Picture) -> int:
     """One of the graphs' 255 grey levels, in the picture's own units."""
     return 257 if picture.dtype == np.uint16 else 1
-
-
-def to_levels(picture: Picture) -> Array:
-    """As the graphs take it: uint8, or float32 in 0..255."""
-    return picture if picture.dtype == np.uint8 else picture / np.float32(level(picture))
-
-
-def store(values: Array, picture: Picture) -> None:
-    """Round `values`, which are in the picture's own units, into it."""
-    picture[...] = np.rint(values).clip(0, 255 * level(picture))

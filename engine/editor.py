@@ -1,37 +1,51 @@
-"""Edits a batch of pictures in place: whole, or face by face."""
+"""Runs the networks on patches of pictures, faces or whole frames, and lays the results back."""
 
-from dataclasses import dataclass
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 
-from engine.arrays import Array, Arrays, Picture, to_levels
+from engine.arrays import Array, Arrays
 from engine.backends.base import Backend, Task
 from engine.bundle import Manifest
+from engine.canvas import Canvas, Size, stretch
 from engine.domains import settle_present
-from engine.errors import BackendError, InputError
-from engine.faces.align import Face
-from engine.faces.paste import paste
-from engine.layers import apply_layers
+from engine.errors import BackendError
+from engine.faces.paste import face_change, face_overlay
+from engine.layers import frame_overlay, measure
 from engine.request import Request
-
-MAX_FRAME_PIXELS = 2048 * 2048  # the paper's network holds a gigabyte a layer at this size
-
-
-@dataclass(frozen=True)
-class Job:
-    index: int  # in the call's pictures
-    picture: Picture
-    faces: list[Face]  # for the region frame, the one reading of the whole picture, if any
+from engine.steady import Memory
 
 
-def check_frame_size(picture: Picture) -> None:
-    height, width, _ = picture.shape
-    if height * width > MAX_FRAME_PIXELS:
-        raise InputError(
-            f"{width}×{height} is past the limit of {MAX_FRAME_PIXELS / 1e6:.1f} megapixels"
-            " for a whole frame"
-        )
+@dataclass
+class Patch:
+    """One image for the networks, on its way from a canvas and back."""
+
+    canvas: Canvas
+    matrix: Array  # from the image's pixels to the canvas's
+    image: Array
+    request: Request
+    domain: Array
+    style: Array | None  # None until it is encoded
+    reading: Array | None = None  # of the present attributes
+    weight: float = 1.0
+    memory: Memory | None = None
+    rate: Array | None = None
+    layers: Arrays = field(default_factory=dict)
+
+
+def working_size(width: int, height: int, max_size: int) -> Size:
+    """The size that a whole frame runs at: no more pixels than a square of side `max_size`."""
+    scale = min(1, max_size / (width * height) ** 0.5)
+    return max(1, round(scale * width)), max(1, round(scale * height))
+
+
+def frame_view(canvas: Canvas, max_size: int) -> tuple[Array, Array]:
+    """The matrix and the image of a patch that covers the whole canvas."""
+    size = working_size(*canvas.size, max_size)
+    return stretch(size, canvas.size), canvas.resized(size)
 
 
 class Editor:
@@ -39,74 +53,111 @@ class Editor:
         self._backend, self._manifest = backend, manifest
 
     def encode_style(self, image: Array) -> Array:
-        style: Array = self._run(Task.STYLE, {"image": self._pad(image[None])})["style"][0]
+        style: Array = self._run(Task.STYLE, {"image": self._stack([image])})["style"][0]
         return style
 
-    def edit(self, jobs: list[Job], request: Request) -> None:
-        if not request.strength:
+    def steady(self, patches: list[Patch]) -> None:
+        """Smooth what is read from a clip's patches. Call it with the batches in order."""
+        kept = [patch.style is None for patch in patches]
+        self._describe(patches)
+        for patch, keeps_style in zip(patches, kept, strict=True):
+            assert patch.memory and patch.style is not None
+            patch.rate = patch.memory.observe(patch.image, patch.request)
+            if keeps_style:
+                patch.style = patch.memory.vector("style", patch.style)
+            if patch.reading is not None:
+                patch.reading = patch.memory.vector("reading", patch.reading)
+
+    def draw(self, patches: list[Patch]) -> None:
+        """Give each patch its layers. Several threads may draw at once."""
+        self._describe(patches)
+        for task in (Task.FRAME, Task.LAYERS):
+            for alike in _alike(patch for patch in patches if self._task(patch) is task):
+                height, width, _ = alike[0].image.shape
+                outputs = self._run(task, self._inputs(alike))
+                for row, patch in enumerate(alike):
+                    patch.layers = {k: v[row, :height, :width] for k, v in outputs.items()}
+
+    def lay(self, patch: Patch) -> None:
+        """Call it with a clip's patches in order."""
+        canvas, image, strength = patch.canvas, patch.image, patch.request.strength
+        is_face, reduced = patch.request.region == "faces", image.shape[:2] != canvas.shape
+        if "frame" in patch.layers and canvas.is_plain_rgb and not patch.memory:
+            canvas.result()[...] = patch.layers["frame"]
             return
-        if request.region == "faces":
-            for _, alike in groupby(jobs, lambda job: job.picture.dtype):
-                self._edit_faces(list(alike), request)
+        change = (face_change if is_face else measure)(image, patch.layers, strength)
+        if patch.memory:
+            change = patch.memory.change(change, patch.rate)
+        if is_face:
+            overlay = face_overlay(
+                image, change.scaled(patch.weight) if patch.weight < 1 else change
+            )
         else:
-            for _, alike in groupby(jobs, lambda job: (job.picture.dtype, job.picture.shape)):
-                self._edit_frames(list(alike), request)
+            rule = self._manifest.frame
+            overlay = frame_overlay(image, change, not reduced or not rule or rule.keeps_detail)
+        canvas.lay(overlay, patch.matrix, whole=not is_face)
 
-    def _edit_faces(self, jobs: list[Job], request: Request) -> None:
-        edits = [(job, face) for job in jobs for face in job.faces]
-        if not edits:
-            return
-        size = self._manifest.size
-        crops = np.stack([face.placement.crop(job.picture, size) for job, face in edits])
-        indices, faces = [job.index for job, _ in edits], [face for _, face in edits]
-        outputs = self._draw(Task.LAYERS, crops, indices, faces, request)
-        for (job, face), crop, layers in zip(edits, crops, outputs, strict=True):
-            paste(job.picture, face.placement, crop, layers, request.strength)
-
-    def _edit_frames(self, jobs: list[Job], request: Request) -> None:
-        check_frame_size(jobs[0].picture)
-        images = np.stack([to_levels(job.picture) for job in jobs])
+    def _task(self, patch: Patch) -> Task:
         # In half precision, a graph could not tell a warp's sampling positions apart.
         can_warp = not self._manifest.edits or self._backend.precision == "fp32"
-        finished = request.strength == 1 and images.dtype == np.uint8 and can_warp
-        task = Task.FRAME if finished else Task.LAYERS
-        indices, faces = [job.index for job in jobs], [face for job in jobs for face in job.faces]
-        for job, layers in zip(
-            jobs, self._draw(task, images, indices, faces, request), strict=True
-        ):
-            if finished:
-                job.picture[...] = layers["frame"]
-            else:
-                apply_layers(job.picture, layers, request.strength)
+        as_it_is = patch.request.region == "frame" and patch.image.shape[:2] == patch.canvas.shape
+        whole_levels = patch.request.strength == 1 and patch.image.dtype == np.uint8
+        return Task.FRAME if can_warp and as_it_is and whole_levels else Task.LAYERS
 
-    def _draw(
-        self, task: Task, images: Array, indices: list[int], faces: list[Face], request: Request
-    ) -> list[Arrays]:
-        """The generator's outputs for each image, at the image's size."""
-        count, height, width, _ = images.shape
-        inputs = {"image": self._pad(images)}
-        if request.style is None:
-            style = self._run(Task.STYLE, inputs)["style"]
-        else:
-            style = np.array([request.style_of(index) for index in indices])
-        domain = np.stack([request.domain_of(index) for index in indices])
-        if faces:
-            present = settle_present(np.stack([f.reading for f in faces]), domain, self._manifest)
-            domain = domain + request.domain.kept * present
-            if self._manifest.edits:
-                inputs["present"] = present
-        outputs = self._run(task, inputs | {"domain": domain, "style": style})
-        return [{k: v[row, :height, :width] for k, v in outputs.items()} for row in range(count)]
+    def _describe(self, patches: list[Patch]) -> None:
+        """Encode the styles, and read the attributes, that are still missing."""
+        for alike in _alike(patch for patch in patches if patch.style is None):
+            images = self._stack([patch.image for patch in alike])
+            for patch, style in zip(
+                alike, self._run(Task.STYLE, {"image": images})["style"], strict=True
+            ):
+                patch.style = style
+        for alike in _alike(p for p in patches if self._manifest.face and p.reading is None):
+            images = np.stack([_middle(patch.image, self._manifest.size) for patch in alike])
+            readings = self._run(Task.READ, {"image": images})["present"]
+            for patch, reading in zip(alike, readings, strict=True):
+                patch.reading = reading
 
-    def _pad(self, images: Array) -> Array:
+    def _inputs(self, patches: list[Patch]) -> Arrays:
+        domain = np.array([patch.domain for patch in patches])
+        present = np.zeros_like(domain)
+        if self._manifest.face:
+            readings = np.array([patch.reading for patch in patches])
+            present = settle_present(readings, domain, self._manifest)
+            domain += np.array([patch.request.domain.kept for patch in patches]) * present
+        inputs = {
+            "image": self._stack([patch.image for patch in patches]),
+            "domain": domain,
+            "style": np.array([patch.style for patch in patches]),
+        }
+        return inputs | {"present": present} if self._manifest.edits else inputs
+
+    def _stack(self, images: list[Array]) -> Array:
+        """A batch, padded to a size that the networks take."""
+        batch = np.stack(images)
         multiple, least = self._manifest.size_multiple, self._manifest.min_size
-        extra = [max(least - side, -side % multiple) for side in images.shape[1:3]]
+        extra = [max(least - side, -side % multiple) for side in batch.shape[1:3]]
         if not any(extra):
-            return images
-        return np.pad(images, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)], mode="reflect")
+            return batch
+        return np.pad(batch, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)], mode="reflect")
 
     def _run(self, task: Task, inputs: Arrays) -> Arrays:
         outputs = self._backend.run(task, inputs)
         if not all(v.dtype == np.uint8 or np.isfinite(v).all() for v in outputs.values()):
             raise BackendError(f"the model's output is not finite at {self._backend.precision}")
         return outputs
+
+
+def _alike(patches: Iterable[Patch]) -> Iterable[list[Patch]]:
+    groups = defaultdict(list)
+    for patch in patches:
+        groups[patch.image.dtype, patch.image.shape].append(patch)
+    return groups.values()
+
+
+def _middle(image: Array, size: int) -> Array:
+    """A face model takes a whole frame to be an aligned face."""
+    height, width, _ = image.shape
+    side = min(height, width)
+    square = image[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
+    return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA)

@@ -1,22 +1,40 @@
-"""Applies the generator's layers (colour, and for an editing model mask and flow) to a picture."""
+"""Turns the generator's layers (colour, and for an editing model mask and flow) into a change."""
 
-import cv2
+from typing import NamedTuple
+
 import numpy as np
 
-from engine.arrays import Array, Arrays, Picture, level, store
+from engine.arrays import Array, Arrays
+from engine.canvas import Overlay, warp
 
 
-def warp(picture: Array, flow: Array, left: int = 0, top: int = 0) -> Array:
-    """As float32, the part of `picture` that `flow` covers from (left, top), moved by it."""
-    height, width = flow.shape[:2]
-    x = flow[..., 0] + np.arange(left, left + width, dtype=np.float32)
-    y = flow[..., 1] + np.arange(top, top + height, dtype=np.float32)[:, None]
-    moved = cv2.remap(picture, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return moved.astype(np.float32)
+class Change(NamedTuple):
+    """An edit as a difference, so that it can be steadied, faded and laid on a larger picture."""
+
+    tint: Array  # (height, width, 3) levels, added after the move
+    flow: Array | None  # (height, width, 2)
+
+    def moved(self, image: Array) -> Array:
+        pixels = image.astype(np.float32)
+        return pixels if self.flow is None else warp(pixels, self.flow)
+
+    def scaled(self, share: float) -> "Change":
+        return Change(share * self.tint, None if self.flow is None else share * self.flow)
 
 
-def apply_layers(picture: Picture, layers: Arrays, strength: float) -> None:
-    """Edit `picture` in place with layers of its own size."""
-    base = warp(picture, strength * layers["flow"]) if "flow" in layers else picture
-    mask = strength * layers.get("mask", np.float32(1))
-    store(base + mask * (layers["colour"] * level(picture) - base), picture)
+def measure(image: Array, layers: Arrays, weight: Array | float, still: float = 0.0) -> Change:
+    """What the layers do to `image`. Every move is shortened by `still` pixels."""
+    flow = None
+    if "flow" in layers:
+        flow = weight * layers["flow"]
+        flow -= flow.clip(-still, still)
+    colour = layers["colour"] if "colour" in layers else layers["frame"]
+    tint = colour - Change(colour, flow).moved(image)
+    tint *= weight * layers.get("mask", np.float32(1))
+    return Change(tint, flow)
+
+
+def frame_overlay(image: Array, change: Change, keeps_detail: bool) -> Overlay:
+    if keeps_detail:
+        return Overlay(change.tint, None, change.flow)
+    return Overlay(change.moved(image) + change.tint, np.ones(image.shape[:2], np.float32), None)

@@ -1,40 +1,36 @@
 """The engine's API."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, Self, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from engine.arrays import Array, Picture, copy_picture, to_levels
+from engine.arrays import Array
 from engine.backends import open_backend
 from engine.bundle import open_bundle
-from engine.editor import Editor, Job
+from engine.editor import Editor, frame_view
 from engine.errors import InputError, UsageError
 from engine.faces.align import Aligner, Face
 from engine.faces.detect import Detector, open_detector
-from engine.faces.placement import Placement, shrink
-from engine.faces.track import Tracker
+from engine.faces.locate import Locator
+from engine.pipeline import Pipeline, Translation, is_video_frame, open_canvas
 from engine.request import Options, Request, parse_request
-
-BATCH_PIXELS = 16_000_000  # a batch of large pictures is sent early, to bound memory
-STYLE_EXAMPLE_SIDE = 1024
-
-Locate = Callable[[Picture], list[Face]]
+from engine.stream import Stream
 
 
-class Translation(NamedTuple):
-    picture: Picture
-    faces: int  # how many were edited
-    changed: bool  # False when there was nothing to edit, and the picture is the input's copy
+class StreamOptions(Options, total=False):
+    temporal: bool
+    live: bool
+    pixel_aspect: float
 
 
 class Translator:
     """Redraws pictures in another domain. docs/usage.md describes every option.
 
-    `model` is a bundled model's name or a bundle's folder.
+    `model` is a bundled model's name or a bundle's folder. Threads can share one.
     """
 
     def __init__(
@@ -44,13 +40,13 @@ class Translator:
         backend: str = "auto",
         precision: str = "auto",
         face_detector: str | Path | None = None,
-        batch: int = 8,
+        batch: int | None = None,
     ) -> None:
-        if not isinstance(batch, int) or batch < 1:
+        if batch is not None and not (isinstance(batch, int) and batch >= 1):
             raise UsageError(f"batch must be a whole number, 1 or more, not {batch!r}")
         bundle = open_bundle(model)
-        self.manifest, self.batch = bundle.manifest, batch
         self.backend, self._backend = open_backend(bundle, backend, precision)
+        self.manifest, self.batch = bundle.manifest, batch or 8
         self.precision = self._backend.precision
         self._editor = Editor(self._backend, self.manifest)
         self._face_detector = face_detector
@@ -62,35 +58,50 @@ class Translator:
     def domains(self) -> list[str]:
         return self.manifest.domains
 
-    def translate(self, image: ArrayLike, **options: Unpack[Options]) -> Picture:
-        """One RGB picture (HWC) or a batch (NHWC), each treated alone; the same shape back."""
-        images = np.asarray(image)
-        batched = images.ndim == 4
+    def translate(self, image: Any, **options: Unpack[Options]) -> Any:
+        """An RGB picture (HWC), a batch (NHWC) or a PyAV frame, each alone; the same kind back.
+
+        `samples` puts an axis before the height, or for a PyAV frame gives a list.
+        """
+        is_frame = is_video_frame(image)
+        images = image if is_frame else np.asarray(image)
+        batched = not is_frame and images.ndim == 4
         if not batched and options.get("faces") is not None:
             options["faces"] = [options["faces"]]
-        request = self.prepare(**options)
+        request = self._parse(options)
         request.check_count(len(images) if batched else 1)
-        results = self._run(images if batched else [images], request, temporal=False)
+        results = self._pipeline(request, temporal=False).run(images if batched else [images])
         pictures = [result.picture for result in results]
-        return np.array(pictures, images.dtype).reshape(images.shape) if batched else pictures[0]
+        if not batched and not request.samples:
+            return pictures[0]
+        if is_frame:
+            return pictures
+        samples = [request.samples] if request.samples else []
+        shape = *images.shape[:-3], *samples, *images.shape[-3:]
+        return np.array(pictures, images.dtype).reshape(shape)
 
-    def stream(
-        self, frames: Iterable[ArrayLike], *, temporal: bool = True, **options: Unpack[Options]
-    ) -> Iterator[Picture]:
+    def stream(self, frames: Iterable[Any], **options: Unpack[StreamOptions]) -> Stream[Any]:
         """Lazy, batched and in order. The frames are one clip, unless `temporal` is False."""
-        return (item.picture for item in self.translations(frames, temporal=temporal, **options))
+        pipeline = self._clip_pipeline(options)
+        return Stream(pipeline, frames, options, self._parse, attrgetter("picture"))
 
     def translations(
-        self, frames: Iterable[ArrayLike], *, temporal: bool = True, **options: Unpack[Options]
-    ) -> Iterator[Translation]:
+        self, frames: Iterable[Any], **options: Unpack[StreamOptions]
+    ) -> Stream[Translation]:
         """`stream`, with what was done to each frame."""
-        return self._run(frames, self.prepare(**options), temporal)
+        pipeline = self._clip_pipeline(options)
+        return Stream(pipeline, frames, options, self._parse, lambda translation: translation)
+
+    def find_faces(self, image: Any) -> list[Face]:
+        """The faces that an edit would find, from left to right."""
+        if not self.manifest.face:
+            raise UsageError("this is not a face model")
+        faces = self._aligner.find(open_canvas(image), self._detector)
+        return sorted(faces, key=lambda face: face.placement.centre.real)
 
     def prepare(self, **options: Unpack[Options]) -> Request:
         """Check the options, and turn their domain and style into vectors."""
-        if self._closed:
-            raise UsageError("this Translator is closed")
-        return parse_request(options, self.manifest, self._encode_example)
+        return self._parse(options)
 
     def close(self) -> None:
         self._closed = True
@@ -102,60 +113,36 @@ class Translator:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(
-        self, frames: Iterable[ArrayLike], request: Request, temporal: bool
-    ) -> Iterator[Translation]:
-        by_face = request.region == "faces"
-        for jobs in self._batches(frames, self._locator(request, temporal)):
-            self._editor.edit(jobs, request)
-            for job in jobs:
-                changed = bool(request.strength and (job.faces or not by_face))
-                yield Translation(job.picture, len(job.faces) if by_face else 0, changed)
+    def _parse(self, options: Options) -> Request:
+        if self._closed:
+            raise UsageError("this Translator is closed")
+        return parse_request(options, self.manifest, self._encode_example)
 
-    def _batches(self, frames: Iterable[ArrayLike], locate: Locate) -> Iterator[list[Job]]:
-        jobs: list[Job] = []
-        for index, frame in enumerate(frames):
-            picture = copy_picture(frame)
-            jobs.append(Job(index, picture, locate(picture)))
-            images = sum(max(1, len(job.faces)) for job in jobs)
-            if images >= self.batch or sum(job.picture.size for job in jobs) >= 3 * BATCH_PIXELS:
-                yield jobs
-                jobs = []
-        if jobs:
-            yield jobs
+    def _clip_pipeline(self, options: StreamOptions) -> Pipeline:
+        """Takes the options that only a stream has out of `options`."""
+        temporal, live = options.pop("temporal", True), options.pop("live", False)
+        aspect = options.pop("pixel_aspect", None) or 1.0
+        if not 0.1 <= aspect <= 10:
+            raise UsageError(f"pixel_aspect must be from 0.1 to 10, not {aspect}")
+        return self._pipeline(self._parse(options), temporal, live, float(aspect))
 
-    def _locator(self, request: Request, temporal: bool) -> Locate:
-        if request.region == "frame":
-            return self._read_frame
-        if request.faces is None:
-            return Tracker(self._detector, self._aligner).locate if temporal else self._find_faces
-        entries = iter(request.faces)
+    def _pipeline(
+        self, request: Request, temporal: bool, live: bool = False, pixel_aspect: float = 1.0
+    ) -> Pipeline:
+        locator = None
+        if request.region == "faces":
+            locator = Locator(self._aligner, lambda: self._detector, request, temporal)
+        batch, lanes = (1, 1) if live else (self.batch, self._backend.lanes)
+        return Pipeline(self._editor, locator, request, batch, lanes, temporal, pixel_aspect)
 
-        def given(picture: Picture) -> list[Face]:
-            if (entry := next(entries, None)) is None:
-                raise UsageError("faces needs an entry for every picture; [] stands for none")
-            return self._aligner.given(picture, entry)
-
-        return given
-
-    def _find_faces(self, picture: Picture) -> list[Face]:
-        return self._aligner.find(picture, self._detector, known=[])
-
-    def _read_frame(self, picture: Picture) -> list[Face]:
-        """A face model takes a whole frame to be an aligned face."""
-        if not self.manifest.face:
-            return []
-        middle = Placement.filling(picture)
-        return [Face(middle, self._aligner.read(picture, middle)["present"], 1.0)]
-
-    def _encode_example(self, picture: Picture, region: str) -> Array:
+    def _encode_example(self, image: object, region: str, max_size: int) -> Array:
+        canvas = open_canvas(image)
         if region == "frame":
-            scale = max(STYLE_EXAMPLE_SIDE / max(picture.shape), 1 / min(picture.shape[:2]))
-            return self._editor.encode_style(to_levels(shrink(picture, scale)))
-        if not (faces := self._find_faces(picture)):
+            return self._editor.encode_style(frame_view(canvas, max_size)[1])
+        if not (faces := self._aligner.find(canvas, self._detector)):
             raise InputError("no face was found in the style example")
         largest = max(faces, key=lambda face: abs(face.placement.span))
-        return self._editor.encode_style(largest.placement.crop(picture, self.manifest.size))
+        return self._editor.encode_style(largest.placement.crop(canvas, self.manifest.size))
 
     @cached_property
     def _detector(self) -> Detector:

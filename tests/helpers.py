@@ -16,4 +16,4 @@ def noise(*shape):
 def smile_readings(translator, picture):
     """What the model's reader makes of each face. It took no part in training the generator."""
     column = translator.domains.index("smile")
-    return [face.reading[column] for face in translator._find_faces(picture)]
+    return [face.reading[column] for face in translator.find_faces(picture)]

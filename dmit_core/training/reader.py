@@ -41,7 +41,7 @@ class ReaderStage(Stage):
         is_face = (torch.arange(len(chosen), device=self.device) < count).float()
         losses = {
             "attributes": 3 * F.binary_cross_entropy_with_logits(attributes[:count], labels),
-            "pose": 2 * F.l1_loss(pose[:count], true_pose) / POSE_UNIT,
+            "pose": 2 * F.l1_loss(pose[:count, :4], true_pose) / POSE_UNIT,
             "face": F.binary_cross_entropy_with_logits(face[:, 0], is_face),
         }
         self.zero_grad()

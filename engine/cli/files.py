@@ -1,27 +1,27 @@
 """Translates files, with reading, translating and writing overlapped."""
 
-import logging
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 
 from engine.arrays import Picture
 from engine.background import ahead
-from engine.cli.plan import Move
-from engine.editor import check_frame_size
+from engine.cli.plan import Move, is_video
 from engine.errors import InputError, one_line
 from engine.media.atomic import atomic_output
+from engine.media.formats import PIPE, VideoSettings
 from engine.media.images import Still, read_image, write_image, write_unchanged
+from engine.pipeline import Translation
 from engine.request import Options
-from engine.translator import Translation, Translator
-
-log = logging.getLogger(__name__)
+from engine.translator import Translator
 
 STILLS_AHEAD = 4
+FRAMES_AHEAD_PIXELS = 16_000_000
 
 
 @dataclass
@@ -32,76 +32,114 @@ class Tally:
     unchanged: int = 0  # frames
     failed: int = 0
 
-    def count(self, result: Translation) -> None:
-        self.frames += 1
-        self.faces += result.faces
-        self.unchanged += not result.changed
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(**{name: count + vars(other)[name] for name, count in vars(self).items()})
+
+    @classmethod
+    def of(cls, result: Translation) -> "Tally":
+        return cls(frames=1, faces=result.faces, unchanged=int(not result.changed))
+
+
+@dataclass
+class Listener:
+    """Is told of a job as it goes, from any of its threads."""
+
+    failed: Callable[[Path, str], None]
+    advanced: Callable[[], object] = field(default=lambda: None)  # by one frame
 
 
 class FileJob:
-    def __init__(self, translator: Translator, options: Options) -> None:
-        request = translator.prepare(**options)
-        self._translator, self._options, self._region = translator, options.copy(), request.region
-        if request.style is not None:
-            self._options["style"] = request.style  # one style for every file
-        self.tally = Tally()
-        self._failures: list[Path] = []  # appended to by several threads
+    def __init__(self, translator: Translator, options: Options, video: VideoSettings) -> None:
+        self._translator, self._video = translator, video
+        self._options = settled(translator, options)
 
-    def fail(self, path: Path, cause: str) -> None:
-        log.error("%s: %s", path, cause)
-        self._failures.append(path)
-        self.tally.failed = len(self._failures)
+    def run(self, moves: list[Move], listener: Listener, *, side_by_side: bool = False) -> Tally:
+        """A file that fails is reported, counts for nothing, and does not stop the others."""
+        failures = []
 
-    @contextmanager
-    def _attempt(self, path: Path, also: type[Exception] = InputError) -> Iterator[None]:
-        """One bad file is reported, and the job goes on."""
-        try:
-            yield
-        except (InputError, OSError, also) as error:
-            self.fail(path, one_line(error))
+        @contextmanager
+        def attempt(path: Path) -> Iterator[None]:
+            try:
+                yield
+            except (InputError, OSError) as error:
+                failures.append(path)
+                listener.failed(path, one_line(error))
 
-    def translate_stills(self, moves: list[Move], *, side_by_side: bool = False) -> None:
-        read: deque[tuple[Move, Still]] = deque()
+        tally = Tally()
+        stills = [move for move in moves if not is_video(move.source)]
+        with closing(self._translated_stills(stills, attempt)) as results:
+            for move, still, result in results:
+                with attempt(move.target):
+                    _save(move, still, result, side_by_side)
+                    tally += Tally.of(result) + Tally(files=1)
+                listener.advanced()
+        for move in moves:
+            if is_video(move.source):
+                with attempt(move.source):
+                    tally += self._translate_video(move, listener)
+        return replace(tally, failed=len(failures))
+
+    def _translated_stills(
+        self, moves: list[Move], attempt: Callable[[Path], AbstractContextManager[None]]
+    ) -> Generator[tuple[Move, Still, Translation], None, None]:
+        read: deque[tuple[list[Move], Still]] = deque()
 
         def pictures() -> Iterator[Picture]:
-            for move in moves:
-                with self._attempt(move.source):
-                    still = read_image(move.source)
-                    if self._region == "frame":
-                        check_frame_size(still.pixels)
-                    read.append((move, still))
+            for source, samples in groupby(moves, lambda move: move.source):
+                with attempt(source):
+                    still = read_image(source)
+                    read.append((list(samples), still))
                     yield still.pixels
 
         with ahead(pictures(), STILLS_AHEAD) as inputs:
             work = self._translator.translations(inputs, temporal=False, **self._options)
-            with ahead(work, self._translator.batch) as results:
-                for result in results:
-                    move, still = read.popleft()
-                    with self._attempt(move.target):
-                        _save(move, still, result, side_by_side)
-                        self.tally.count(result)
-                        self.tally.files += 1
+            with closing(work), ahead(work, STILLS_AHEAD) as results:
+                while samples := list(islice(results, self._options.get("samples") or 1)):
+                    wanted, still = read.popleft()
+                    yield from ((move, still, samples[move.sample]) for move in wanted)
 
-    def translate_video(self, move: Move) -> None:
+    def _translate_video(self, move: Move, listener: Listener) -> Tally:
         from av import FFmpegError
 
-        from engine.media.video import VideoReader, VideoWriter
+        from engine.video.reader import VideoReader
+        from engine.video.writer import VideoWriter
 
-        tally = replace(self.tally)  # a video that fails counts for nothing
-        depth = self._translator.batch
-        with self._attempt(move.source, FFmpegError):
+        style = self._translator.prepare(**self._options).style_of(0, move.sample)
+        options = self._options | {"style": style, "samples": None}
+        output = nullcontext(PIPE) if move.target == PIPE else atomic_output(move.target)
+        tally = Tally(files=1)
+        try:
             with (
-                closing(VideoReader(move.source)) as reader,
-                atomic_output(move.target) as partial,
-                closing(VideoWriter(partial, reader)) as writer,
-                ahead(reader.pictures(), depth) as inputs,
-                ahead(self._translator.translations(inputs, **self._options), depth) as results,
+                closing(VideoReader(move.source, nvdec=self._video.nvdec)) as reader,
+                output as path,
+                closing(VideoWriter(path, reader, self._video)) as writer,
             ):
-                for result in results:
-                    writer.write(result.picture if result.changed else None)
-                    tally.count(result)
+                pixels = max(1, reader.stream.width * reader.stream.height)
+                depth = max(1, min(self._translator.batch, FRAMES_AHEAD_PIXELS // pixels))
+                aspect = float(reader.stream.sample_aspect_ratio or 1)
+                with ahead(reader.frames(), depth) as frames:
+                    work = self._translator.translations(
+                        frames, live=self._video.live, pixel_aspect=aspect, **options
+                    )
+                    with closing(work), ahead(work, depth) as results:
+                        for result in results:
+                            writer.write(result.picture)
+                            tally += Tally.of(result)
+                            listener.advanced()
                 writer.finish()
-            self.tally = replace(tally, files=tally.files + 1)
+        except BrokenPipeError as error:
+            raise InputError("the program that reads the output has closed it") from error
+        except FFmpegError as error:
+            raise InputError(one_line(error)) from error
+        return tally
+
+
+def settled(translator: Translator, options: Options) -> Options:
+    """The options with nothing left to chance, so that every file and worker gets one style."""
+    if options.get("seed") is None:
+        options = options | {"seed": int(np.random.default_rng().integers(2**63))}
+    request = translator.prepare(**options)
+    return options if request.samples else options | {"style": request.style}
 
 
 def _save(move: Move, still: Still, result: Translation, side_by_side: bool) -> None:

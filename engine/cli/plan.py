@@ -1,13 +1,15 @@
 """Decides where each input goes, before any work starts."""
 
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from engine.errors import UsageError
-from engine.media.formats import VIDEO_FORMATS
+from engine.media.formats import PIPE, VIDEO_FORMATS
 from engine.media.images import FORMATS
+from engine.request import MAX_SAMPLES
 
 DEFAULT_FOLDER = Path("translated")
 LITTER = ("thumbs.db", "desktop.ini", "__macosx")
@@ -17,6 +19,7 @@ LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 class Move:
     source: Path
     target: Path
+    sample: int = 0
 
 
 @dataclass
@@ -28,18 +31,22 @@ class Plan:
 
 
 def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_FORMATS
+    return path == PIPE or path.suffix.lower() in VIDEO_FORMATS
 
 
 def is_media(path: Path) -> bool:
     return is_video(path) or path.suffix.lower() in FORMATS
 
 
-def make_plan(inputs: list[Path], output: Path | None, overwrite: bool) -> Plan:
+def make_plan(
+    inputs: list[Path], output: Path | None, overwrite: bool, samples: int | None = None
+) -> Plan:
     output = output or DEFAULT_FOLDER
-    if Path("-") in (output, *inputs):
-        raise UsageError("- is not supported: give files or folders")
-    to_file = is_media(output) and not output.is_dir()
+    to_file = output == PIPE or (is_media(output) and not output.is_dir())
+    if PIPE in inputs and not to_file:
+        raise UsageError("a stream on stdin needs -o with a video's name, or -o -")
+    if (PIPE in inputs and sys.stdin.isatty()) or (output == PIPE and sys.stdout.isatty()):
+        raise UsageError("- stands for a Y4M stream, and cannot be a terminal")
     if to_file and (len(inputs) > 1 or inputs[0].is_dir()):
         raise UsageError(f"{output} names one file, but there are several inputs: give a folder")
     if not to_file and output.is_file():
@@ -56,13 +63,15 @@ def make_plan(inputs: list[Path], output: Path | None, overwrite: bool) -> Plan:
             if not media:
                 plan.failures.append((source, "it has no pictures or videos"))
             found += media
-        elif not source.exists():
+        elif source != PIPE and not source.exists():
             plan.failures.append((source, "no such file or folder"))
         elif not is_media(source):
             endings = " ".join([*FORMATS, *VIDEO_FORMATS])
             plan.failures.append((source, f"not a picture or a video; these are read: {endings}"))
         else:
             named.append(Move(source, output if to_file else output / source.name))
+    if samples is not None:
+        named, found = _sampled(named, samples), _sampled(found, samples)
     _refuse_clashes(named + found)
 
     for move in named:
@@ -74,6 +83,15 @@ def make_plan(inputs: list[Path], output: Path | None, overwrite: bool) -> Plan:
     plan.moves += to_do
     plan.done = len(found) - len(to_do)
     return plan
+
+
+def _sampled(moves: list[Move], count: int) -> list[Move]:
+    """photo.jpg goes to photo-1.jpg, photo-2.jpg and so on."""
+    return [
+        Move(move.source, move.target.with_stem(f"{move.target.stem}-{sample + 1}"), sample)
+        for move in moves
+        for sample in range(min(count, MAX_SAMPLES))
+    ]
 
 
 def _walk(folder: Path, output: Path, plan: Plan) -> Iterator[Path]:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from engine.arrays import Picture, level
+from engine.arrays import Array, Picture
 from engine.bundle import FaceLayout
+from engine.canvas import Canvas
 from engine.errors import InputError
-from engine.faces.placement import CENTRE, Placement, shrink
+from engine.faces.placement import CENTRE, Placement
 from engine.hub import DownloadError, fetch
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,9 @@ YUNET = (
 MIN_FACE_PIXELS = 24
 CONFIDENT_VOTES = 12  # with fewer, the cascade sees faces in bark and badges
 TILT_RADIANS, TILT_SIDE = 0.45, 256
+
+Part = tuple[float, float, float, float]  # left, top, right, bottom, in fractions of the picture
+EVERYWHERE = 0.0, 0.0, 1.0, 1.0
 
 
 class Proposal(NamedTuple):
@@ -40,23 +44,25 @@ class Detector(ABC):
         self.layout = layout
         self._lock = Lock()  # OpenCV's detectors keep state between calls
 
-    def detect(self, picture: Picture) -> list[Proposal]:
-        with self._lock:
-            return self._search_at(picture, self.search_side)
+    def detect(self, canvas: Canvas, part: Part = EVERYWHERE) -> list[Proposal]:
+        height, width = canvas.shape
+        scale = min(1, self.search_side / max(height, width))
+        if scale * min(height, width) < MIN_FACE_PIXELS:
+            return []
+        small = _eight_bit(canvas.resized((round(scale * width), round(scale * height))))
+        left, top, right, bottom = np.rint(np.multiply(part, small.shape[1::-1] * 2)).astype(int)
+        return [
+            Proposal(Placement((p.centre + complex(left, top)) / scale, p.span / scale), confident)
+            for p, confident in self._locked_search(small[top:bottom, left:right])
+        ]
 
-    def long_shots(self, picture: Picture) -> list[Proposal]:
+    def long_shots(self, canvas: Canvas) -> list[Proposal]:
         """More proposals, for a picture in which `detect` led to no face."""
         return []
 
-    def _search_at(self, picture: Picture, side: int) -> list[Proposal]:
-        scale = min(1, side / max(picture.shape))
-        if scale * min(picture.shape[:2]) < MIN_FACE_PIXELS:
-            return []
-        small = cv2.convertScaleAbs(shrink(picture, scale), alpha=1 / level(picture))
-        return [
-            Proposal(Placement(p.centre / scale, p.span / scale), confident)
-            for p, confident in self._search(small)
-        ]
+    def _locked_search(self, picture: Picture) -> list[Proposal]:
+        with self._lock:
+            return self._search(picture) if min(picture.shape[:2]) >= MIN_FACE_PIXELS else []
 
     @abstractmethod
     def _search(self, picture: Picture) -> list[Proposal]: ...
@@ -88,7 +94,12 @@ class YuNet(Detector):
             if row[3] >= MIN_FACE_PIXELS
         ]
         if min(picture.shape[:2]) > 2 * self.largest_face:
-            found += self._search_at(picture, self.largest_face)
+            scale = self.largest_face / max(picture.shape)
+            small = cv2.resize(picture, None, None, scale, scale, cv2.INTER_AREA)
+            found += [
+                Proposal(Placement(face.centre / scale, face.span / scale), True)
+                for face, _ in self._search(small)
+            ]
         return found
 
 
@@ -100,16 +111,16 @@ class Cascade(Detector):
         folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
         self._cascade = cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
 
-    def long_shots(self, picture: Picture) -> list[Proposal]:
+    def long_shots(self, canvas: Canvas) -> list[Proposal]:
         """The cascade misses tilted heads, and turned ones even in a plain portrait."""
-        if min(picture.shape[:2]) < MIN_FACE_PIXELS:
+        if min(canvas.shape) < MIN_FACE_PIXELS:
             return []
-        whole = Placement.filling(picture)
+        whole = Placement.filling(canvas.shape)
         found = [whole]
         for angle in (-TILT_RADIANS, TILT_RADIANS):
-            view = Placement(whole.centre, cmath.rect(max(picture.shape), angle))
+            view = Placement(whole.centre, cmath.rect(max(canvas.shape), angle))
             step, middle = view.span / TILT_SIDE, (TILT_SIDE - 1) * CENTRE
-            for face, _ in self.detect(view.crop(picture, TILT_SIDE).astype(np.uint8)):
+            for face, _ in self._locked_search(_eight_bit(view.crop(canvas, TILT_SIDE))):
                 found.append(
                     Placement(view.centre + step * (face.centre - middle), step * face.span)
                 )
@@ -129,6 +140,10 @@ class Cascade(Detector):
             Proposal(Placement.from_box(np.array(box), self.layout), count >= CONFIDENT_VOTES)
             for count, box in ranked
         ]
+
+
+def _eight_bit(view: Array) -> Picture:
+    return np.ascontiguousarray(view, np.uint8)
 
 
 def open_detector(layout: FaceLayout, choice: str | Path | None) -> Detector:

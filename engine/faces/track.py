@@ -1,50 +1,105 @@
 """Follows faces from frame to frame, so that an edit neither drops out nor trembles."""
 
-import cv2
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
 import numpy as np
 
-from engine.arrays import Array, Picture, to_levels
-from engine.faces.align import LIKELY_SCORE, Aligner, Face, is_new
-from engine.faces.detect import Detector
+from engine.arrays import Array
+from engine.canvas import Canvas
+from engine.faces.align import LIKELY_SCORE, SAME_FACE, Aligner, Face, is_new
+from engine.faces.detect import MIN_FACE_PIXELS, Detector
+from engine.faces.placement import Placement
+from engine.faces.scout import Scout
+from engine.steady import Memory
 
-DETECT_EVERY = 8  # frames, while some face is being followed
-CUT_LEVELS = 12  # the mean change of a thumbnail's pixels that marks another scene
-JITTER = 0.02  # crop sides: smaller moves are mostly noise, larger ones are followed at once
-READING_RATE = 0.25
+# In crop sides. A move within the first is noise; one beyond the second is followed at once.
+JITTER, MOVE = 0.004, 0.03
+TURN_RATE = 0.4
+FADE_STEP = 0.2  # the most that an edit's weight changes in a frame
+# The edit is whole at the first of each pair, and gone at the second.
+TURN_FADE = 0.29, 0.36  # a three-quarter view, and a profile
+PIXELS_FADE = MIN_FACE_PIXELS, 16  # the face's width
+
+
+@dataclass(eq=False)
+class Track:
+    """One face through a clip. In a lone picture, it is seen once."""
+
+    face: Face
+    crop: Array  # at the face's placement, in the present frame
+    weight: float = 1.0
+    memories: defaultdict[int, Memory] = field(default_factory=lambda: defaultdict(Memory))
 
 
 class Tracker:
-    def __init__(self, detector: Detector, aligner: Aligner) -> None:
-        self._detector, self._aligner = detector, aligner
-        self._faces: list[Face] = []
-        self._scene: tuple[tuple[int, ...], Array] | None = None
-        self._age = 0  # frames since the last detection
+    def __init__(self, aligner: Aligner) -> None:
+        self._aligner, self._scout = aligner, Scout()
+        self._tracks: list[Track] = []
 
-    def locate(self, picture: Picture) -> list[Face]:
-        earlier = [] if self._is_cut(picture) else self._faces
-        faces: list[Face] = []
-        for last in earlier:
-            seen = self._aligner.align(picture, last.placement, looks=2)
-            if seen.score >= LIKELY_SCORE and is_new(seen.placement, faces):
-                faces.append(_steadied(last, seen))
-        self._age += 1
-        if not faces or len(faces) < len(earlier) or self._age >= DETECT_EVERY:
-            faces += self._aligner.find(picture, self._detector, faces)
-            self._age = 0
-        self._faces = faces
-        return faces
+    def find(self, canvas: Canvas, detector: Detector) -> list[Track]:
+        cut = self._scout.is_cut(canvas)
+        earlier, tracks = [] if cut else self._tracks, list[Track]()
+        for track in earlier:
+            if self._follow(canvas, track) and is_new(track.face.placement, _faces(tracks)):
+                tracks.append(track)
+            else:
+                self._scout.alert()
+        if part := self._scout.part_to_search([track.face.placement for track in tracks]):
+            for face in self._aligner.find_more(canvas, detector, _faces(tracks), part):
+                tracks.append(start_track(canvas, face, self._aligner.size))
+                tracks[-1].weight = self._fitness(face) if cut else 0.0
+            self._scout.searched(part, following=bool(tracks))
+        for track in tracks:
+            step = self._fitness(track.face) - track.weight
+            track.weight += max(-FADE_STEP, min(step, FADE_STEP))
+        self._tracks = tracks
+        return tracks
 
-    def _is_cut(self, picture: Picture) -> bool:
-        stride = max(1, min(picture.shape[:2]) // 64)
-        sampled = to_levels(picture[::stride, ::stride]).astype(np.float32)
-        thumbnail = cv2.resize(sampled, (16, 16), interpolation=cv2.INTER_AREA)
-        last, self._scene = self._scene, (picture.shape, thumbnail)
-        if last is None or last[0] != picture.shape:
-            return True
-        return bool(np.abs(thumbnail - last[1]).mean() > CUT_LEVELS)
+    def match(self, canvas: Canvas, faces: list[Face]) -> list[Track]:
+        """The caller's own faces, each with the memory of the one that was nearest to it."""
+        earlier, self._tracks = list(self._tracks), []
+        for face in faces:
+            track = start_track(canvas, face, self._aligner.size)
+            distances = [face.placement.distance(last.face.placement) for last in earlier]
+            if min(distances, default=np.inf) <= SAME_FACE:
+                last = earlier.pop(int(np.argmin(distances)))
+                last.face, last.crop = track.face, track.crop
+                track = last
+            self._tracks.append(track)
+        return self._tracks
+
+    def _follow(self, canvas: Canvas, track: Track) -> bool:
+        """Move the track on to this frame, and say whether the face is still there."""
+        last, size = track.face, self._aligner.size
+        track.crop = last.placement.crop(canvas, size)
+        seen = self._aligner.look(track.crop, last.placement)
+        if seen.placement.distance(last.placement) > MOVE or seen.score < LIKELY_SCORE:
+            seen = self._aligner.align(canvas, seen.placement, looks=2)
+        placement = _steadied(last.placement, seen.placement)
+        if placement != last.placement:
+            track.crop = placement.crop(canvas, size)
+        turn = last.turn + TURN_RATE * (seen.turn - last.turn)
+        track.face = replace(seen, placement=placement, turn=turn)
+        return seen.score >= LIKELY_SCORE and self._width(seen) > PIXELS_FADE[1] - 2
+
+    def _fitness(self, face: Face) -> float:
+        """How well the model can edit this face, from 0 to 1."""
+        by_size = np.interp(self._width(face), PIXELS_FADE[::-1], (0, 1))
+        return float(min(by_size, np.interp(face.turn, TURN_FADE, (1, 0))))
+
+    def _width(self, face: Face) -> float:
+        return abs(face.placement.span) * self._aligner.layout.box[2]
 
 
-def _steadied(last: Face, seen: Face) -> Face:
-    share = float(np.clip(last.placement.distance(seen.placement) / JITTER, 0.2, 1))
-    reading = last.reading + READING_RATE * (seen.reading - last.reading)
-    return Face(last.placement.toward(seen.placement, share), reading, seen.score)
+def start_track(canvas: Canvas, face: Face, size: int) -> Track:
+    return Track(face, face.placement.crop(canvas, size))
+
+
+def _faces(tracks: list[Track]) -> list[Face]:
+    return [track.face for track in tracks]
+
+
+def _steadied(last: Placement, seen: Placement) -> Placement:
+    share = (last.distance(seen) - JITTER) / (MOVE - JITTER)
+    return last if share <= 0 else last.toward(seen, min(share, 1))

@@ -19,6 +19,8 @@ FORMATS = {
     ".png": "PNG",
     ".webp": "WEBP",
     ".avif": "AVIF",
+    ".heic": "HEIF",
+    ".heif": "HEIF",
     ".bmp": "BMP",
     ".tif": "TIFF",
     ".tiff": "TIFF",
@@ -28,6 +30,7 @@ SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 3},
     "WEBP": {"quality": 95},
     "AVIF": {"quality": 90},
+    "HEIF": {"quality": 80},
     "TIFF": {"compression": "tiff_deflate"},
 }
 OPAQUE_FORMATS = ("JPEG", "BMP")
@@ -40,9 +43,19 @@ class Still:
     metadata: dict[str, Any] | None = None  # to save with it
 
 
+def _format_of(path: Path) -> str | None:
+    kind = FORMATS.get(path.suffix.lower())
+    if kind == "HEIF":  # a plugin, which other pictures need not wait for
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    return kind
+
+
 def read_image(path: Path) -> Still:
+    formats = sorted({*FORMATS.values()} - (set() if _format_of(path) == "HEIF" else {"HEIF"}))
     try:
-        with Image.open(path, formats=sorted({*FORMATS.values()})) as image:
+        with Image.open(path, formats=formats) as image:
             check_size(*image.size)
             # A phone's JPEG (MPO) counts its depth and gain maps as frames.
             if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
@@ -56,6 +69,7 @@ def read_image(path: Path) -> Still:
         raise
     except (
         OSError,
+        EOFError,
         SyntaxError,
         ValueError,
         TypeError,
@@ -83,7 +97,7 @@ def _to_still(image: Image.Image, with_exif: bool) -> Still:
 
 
 def write_image(path: Path, still: Still) -> None:
-    kind, pixels = FORMATS[path.suffix.lower()], still.pixels
+    kind, pixels = str(_format_of(path)), still.pixels
     if still.alpha is not None and kind not in OPAQUE_FORMATS:
         pixels = np.dstack([pixels, still.alpha])
     elif still.alpha is not None and still.alpha.min() < 255:

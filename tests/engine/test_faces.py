@@ -4,16 +4,24 @@ import pytest
 from PIL import Image
 
 from engine import InputError, Translator, UsageError
-from engine.faces.paste import paste
+from engine.canvas import array_canvas
+from engine.faces.paste import face_change, face_overlay
 from engine.faces.placement import Placement
 from tests.helpers import noise, psnr, smile_readings, worst
 
 BOX = [155, 105, 220, 220]
 
 
+def pasted(picture, placement, layers):
+    canvas = array_canvas(picture)
+    crop = placement.crop(canvas, 128)
+    canvas.lay(face_overlay(crop, face_change(crop, layers, 1)), placement.matrix(128))
+    return canvas.result()
+
+
 def test_the_sample_smiles_and_nothing_else_changes(faces, portrait):
     smiling = faces.translate(portrait, domain="smile")
-    (before,), (after,) = (faces._find_faces(picture) for picture in (portrait, smiling))
+    (before,), (after,) = (faces.find_faces(picture) for picture in (portrait, smiling))
     assert before.reading[0] < 0.7 and after.reading[0] > 0.95  # she starts with a faint smile
     np.testing.assert_array_equal(after.reading[6:] > 0.5, before.reading[6:] > 0.5)
     assert psnr(smiling, portrait) >= 25  # the jaw and the cheeks move
@@ -44,7 +52,7 @@ def test_a_picture_with_no_face_is_unchanged(faces, shape):
 
 def test_the_callers_boxes_and_landmarks_stand_in_for_the_detector(faces, portrait):
     found = faces.translate(portrait, domain="smile")
-    (face,) = faces._find_faces(portrait)
+    (face,) = faces.find_faces(portrait)
     points = (np.array(faces.manifest.face.landmarks) - 0.5) @ [1, 1j]
     points = face.placement.centre + face.placement.span * points
     for given in ([BOX], [np.column_stack([points.real, points.imag])]):
@@ -70,8 +78,8 @@ def test_a_crop_lies_where_its_matrix_says(span):
     y, x = np.mgrid[:1500, :1500]
     picture = np.dstack([40 * x, 40 * y, x]).astype(np.uint16)
     placement = Placement(700.3 + 810.6j, span)
-    positions = placement.crop(picture, 128)[20, 90, :2] * 257 / 40
-    assert worst(positions, placement.matrix(128) @ [90, 20, 1]) < 0.15
+    positions = placement.crop(array_canvas(picture), 128)[20, 90, :2] * 257 / 40
+    assert worst(positions, placement.matrix(128)[:2] @ [90, 20, 1]) < 0.15
 
 
 def test_paste_moves_the_pictures_own_detail():
@@ -80,8 +88,7 @@ def test_paste_moves_the_pictures_own_detail():
     flow[32:96, 32:96, 0] = 1.1  # a pixel of the crop, after the dead zone: four down the picture
     nothing = np.zeros((128, 128, 1), np.float32)
     layers = {"flow": flow, "mask": nothing, "colour": nothing.repeat(3, axis=2)}
-    edited = picture.copy()
-    paste(edited, placement, placement.crop(picture, 128), layers, strength=1)
+    edited = pasted(picture, placement, layers)
     np.testing.assert_array_equal(edited[300:400, 300:400], picture[304:404, 300:400])
     np.testing.assert_array_equal(edited[:200], picture[:200])
 
@@ -89,8 +96,7 @@ def test_paste_moves_the_pictures_own_detail():
 def test_paste_leaves_no_seam_at_the_crops_edge():
     picture, placement = np.full((400, 400, 3), 100, np.uint8), Placement(200 + 200j, 256)
     layers = {"colour": np.full((128, 128, 3), 200, np.float32)}
-    paste(picture, placement, placement.crop(picture, 128), layers, strength=1)
-    row = picture[200, :, 0].astype(int)
+    row = pasted(picture, placement, layers)[200, :, 0].astype(int)
     assert (row[0], row[200]) == (100, 200)
     assert np.abs(np.diff(row)).max() <= 10
 

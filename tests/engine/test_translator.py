@@ -87,7 +87,6 @@ def test_sixteen_bit_pictures_keep_their_depth(seasons):
         (np.zeros((8, 8), np.uint8), r"not \(8, 8\)"),
         (np.zeros((3, 8, 8), np.uint8), "shape must be"),
         (np.zeros((0, 8, 3), np.uint8), "shape must be"),
-        (np.broadcast_to(np.uint8(0), (3000, 3000, 3)), "for a whole frame"),
         (np.broadcast_to(np.uint8(0), (20000, 20000, 3)), "120 megapixels"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from engine.media.video import ACCURATE
+from engine.video.frames import ACCURATE
 from tests.helpers import noise, psnr, smile_readings, worst
 
 SMILE = ("--domain", "smile", "--face-detector", "cascade")
@@ -118,11 +118,22 @@ def test_a_truncated_video_leaves_no_output(cli, name):
     assert not Path("translated").exists()
 
 
-def test_sound_is_not_dropped_in_silence(cli, frame):
+def test_sound_is_converted_where_it_cannot_be_copied(cli, frame):
     write_clip("in.mp4", frame)
-    status, errors, _ = cli("in.mp4", "-o", "out.webm", *SMILE)
-    assert status == 1 and "cannot hold this video's audio track" in errors[0]
-    assert list(Path().iterdir()) == [Path("in.mp4")]
+    assert cli("in.mp4", "-o", "out.webm", *SMILE)[0] == 0
+    assert "audio track 1 is converted to libopus" in cli.stderr
+    for track in range(2):
+        before, after = (loudness(name, track) for name in ("in.mp4", "out.webm"))
+        assert after == pytest.approx(before, abs=0.02)
+
+
+def loudness(path, track):
+    """When the sound is loud on average, and for how long, in seconds."""
+    with av.open(path) as container:
+        parts = [(f.time, f.rate, f.to_ndarray()[0]) for f in container.decode(audio=track)]
+    times = np.concatenate([time + np.arange(len(wave)) / rate for time, rate, wave in parts])
+    power = np.concatenate([wave for *_, wave in parts]) ** 2
+    return np.average(times, weights=power), power.sum() / parts[0][1]
 
 
 def test_a_playlist_is_not_followed(cli, frame):

@@ -1,0 +1,98 @@
+"""The command line of `python -m engine.run`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from engine.backends import BACKENDS, PRECISIONS
+from engine.cli.console import Parser
+from engine.errors import UsageError
+from engine.media.formats import CODECS, PIPE, VideoSettings
+
+DESCRIPTION = "Translate pictures, folders and videos into another domain."
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = Parser("python -m engine.run", description=DESCRIPTION)
+    add = parser.add_argument
+    add("inputs", nargs="*", type=Path, metavar="INPUT", help="- is Y4M on stdin; none: a sample")
+    add("-o", "--output", type=Path, help="a file, a folder (default translated/), or - for Y4M")
+    add("--overwrite", action="store_true", help="replace outputs that exist")
+    add("--list", action="store_true", help="print the model's domains and terms")
+    add("--json", action="store_true", help="print a summary on stdout")
+
+    add = parser.add_argument_group("the edit").add_argument
+    add("--model", default="faces", help="a bundled model (default faces), or a bundle's folder")
+    add("--domain", help="a name, several (smile,blond-hair) or a blend (summer:0.3,winter:0.7)")
+    add("--text", help="a sentence in place of a domain, for a model that was trained on captions")
+    add("--style", action="append", help="keep (default), random, or an example picture")
+    add("--seed", type=int, help="for random styles")
+    add("--samples", type=int, metavar="K", help="write each input in K random styles")
+    add("--strength", type=float, default=1.0, help="0 returns the input; 1 is the default")
+    add("--region", choices=["faces", "frame"], help="edit each face, or the picture as it is")
+    add("--select", type=_selection, default="all", help="all, largest, or the Nth from the left")
+    add("--max-size", type=int, metavar="N", help="run a whole frame at no more than N×N pixels")
+    add("--sheet", choices=["domains", "styles", "blend"], help="write one labelled contact sheet")
+
+    add = parser.add_argument_group("video").add_argument
+    add("--codec", choices=CODECS, metavar="CODEC", help=", ".join(CODECS))
+    add("--quality", type=int, metavar="CRF", help="lower is better (default 18 for h264)")
+    add("--preset", help="the encoder's own name for its speed (default veryfast for h264)")
+    add("--nvdec", action="store_true", help="decode on an NVIDIA GPU")
+    add("--live", action="store_true", help="send each frame on as soon as it is done")
+
+    add = parser.add_argument_group("the engine").add_argument
+    add("--backend", default="auto", choices=["auto", *BACKENDS])
+    add("--precision", default="auto", choices=["auto", *PRECISIONS])
+    add("--face-detector", metavar="FILE", help="a YuNet ONNX file, or the word cascade")
+    add("--batch", type=int, metavar="N", help="pictures or faces a batch")
+    add("--ray", metavar="ADDRESS", help="share the files among a Ray cluster's workers, or local")
+    add(
+        "--workers", type=int, metavar="N", help="with --ray (default: one a GPU, or one a machine)"
+    )
+
+    args = parser.parse_intermixed_args(argv)
+    _refuse_conflicts(args)
+    return args
+
+
+def _selection(word: str) -> str | int:
+    return int(word) if word.isdecimal() else word
+
+
+def _refuse_conflicts(args: argparse.Namespace) -> None:
+    piped = PIPE in (args.output, *args.inputs)
+    has_target = args.domain is not None or args.text is not None
+    conflicts = {
+        "give --domain; --list shows the model's domains": not (
+            has_target or args.list or args.sheet == "domains"
+        ),
+        "--json and -o - would both write to stdout": args.json and args.output == PIPE,
+        "a pipe goes with none of --samples, --sheet and --ray": piped
+        and (args.samples or args.sheet or args.ray),
+        "--nvdec has nothing to decode in a Y4M stream": args.nvdec and PIPE in args.inputs,
+        "only a sheet takes several styles": len(args.style or ()) > 1 and not args.sheet,
+        "--ray needs inputs, and makes no sheet": args.ray and (args.sheet or not args.inputs),
+        "--workers is a number from 1, and goes with --ray": args.workers is not None
+        and not (args.ray and args.workers >= 1),
+    }
+    for message, applies in conflicts.items():
+        if applies:
+            raise UsageError(message)
+
+
+def engine_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return _pick(args, "model", "backend", "precision", "face_detector", "batch")
+
+
+def edit_options(args: argparse.Namespace) -> Any:
+    names = "domain", "text", "seed", "samples", "strength", "region", "select", "max_size"
+    return _pick(args, *names) | {"style": args.style[0] if args.style else None}
+
+
+def video_settings(args: argparse.Namespace) -> VideoSettings:
+    return VideoSettings(**_pick(args, "codec", "quality", "preset", "nvdec", "live"))
+
+
+def _pick(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}

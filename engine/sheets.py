@@ -1,0 +1,143 @@
+"""Labelled contact sheets, as RGB arrays, after figures 1, 2 and 5 of the paper supplement.
+
+With a face model, a cell is the picture's largest face.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from engine.arrays import Array, Picture
+from engine.canvas import array_canvas
+from engine.errors import InputError, UsageError
+from engine.request import Options
+from engine.translator import Translator
+
+CELL, GAP, LABEL_HEIGHT = 256, 4, 28
+MAX_CELLS = 1000
+BLEND_STEPS = 5
+
+
+def domain_sheet(
+    translator: Translator,
+    pictures: Sequence[Picture],
+    domains: Sequence[str] | None = None,
+    **options: Unpack[Options],
+) -> Picture:
+    """A row for each picture, and a column for each domain: by default, all of the model's."""
+    if not (domains := domains or translator.domains):
+        raise UsageError("this model's domains have no names")
+    edits = {name: options | {"domain": name} for name in domains}
+    return _picture_rows(translator, pictures, edits)
+
+
+def style_sheet(
+    translator: Translator,
+    pictures: Sequence[Picture],
+    styles: Mapping[str, Any],
+    **options: Unpack[Options],
+) -> Picture:
+    """A row for each picture, and a column for each style, under its label and its example."""
+    edits = {label: options | {"style": style} for label, style in styles.items()}
+    examples = [
+        _Cell(translator, style, options).pixels if np.ndim(style) == 3 else None
+        for style in styles.values()
+    ]
+    return _picture_rows(translator, pictures, edits, examples)
+
+
+def blend_sheet(
+    translator: Translator,
+    picture: Picture,
+    domains: tuple[str, str],
+    styles: Mapping[str, Any],
+    **options: Unpack[Options],
+) -> Picture:
+    """From one domain to another across the sheet, and from one style to another down it."""
+    if len(domains) != 2 or len(styles) != 2:
+        raise UsageError("a blend sheet takes two domains and two styles")
+    cell, shares = _Cell(translator, picture, options), np.linspace(0, 1, BLEND_STEPS)
+    first, last = (
+        translator.prepare(**options | {"domain": domains[0], "style": style}).style
+        for style in styles.values()
+    )
+    if first is None or last is None:
+        raise UsageError("a blend sheet's styles are examples or vectors, not keep")
+    blends = [f"{domains[0]}:{1 - share:g},{domains[1]}:{share:g}" for share in shares]
+    rows = [
+        [cell.pixels]
+        + [
+            cell.edited(options | {"domain": blend, "style": first + share * (last - first)})
+            for blend in blends
+        ]
+        for share in shares
+    ]
+    row_labels = [f"{1 - s:.0%} {next(iter(styles))}" for s in shares]
+    return _lay_out(rows, ["input", *(b.replace(",", ", ") for b in blends)], row_labels)
+
+
+class _Cell:
+    """A picture at a cell's size. Its face is located once, for all of its edits."""
+
+    def __init__(self, translator: Translator, picture: Picture, options: Options) -> None:
+        self._translator, self._where = translator, Options()
+        layout, canvas = translator.manifest.face, array_canvas(picture)
+        if layout and options.get("region") != "frame":
+            if not (faces := translator.find_faces(picture)):
+                raise InputError("no face was found in a picture for the sheet")
+            view = max(faces, key=lambda face: abs(face.placement.span)).placement.crop(
+                canvas, CELL
+            )
+            self._where["faces"] = CELL * np.array([layout.landmarks]) - 0.5
+        else:
+            scale = CELL / max(canvas.size)
+            view = canvas.resized(
+                (max(1, round(scale * canvas.size[0])), max(1, round(scale * canvas.size[1])))
+            )
+        self.pixels = np.rint(view).astype(np.uint8)
+
+    def edited(self, options: Options) -> Picture:
+        return self._translator.translate(self.pixels, **options | self._where)
+
+
+def _picture_rows(
+    translator: Translator,
+    pictures: Sequence[Picture],
+    edits: Mapping[str, Options],
+    examples: Sequence[Array | None] = (),
+) -> Picture:
+    if not 0 < len(pictures) * len(edits) <= MAX_CELLS:
+        raise UsageError(f"a sheet has 1 to {MAX_CELLS} cells, not {len(pictures) * len(edits)}")
+    # An example is encoded, and a random style drawn, once for its column.
+    columns = [o | {"style": translator.prepare(**o).style} for o in edits.values()]
+    rows: list[list[Array | None]] = [[None, *examples]] if any(e is not None for e in examples) else []
+    for picture in pictures:
+        cell = _Cell(translator, picture, columns[0])
+        rows.append([cell.pixels, *map(cell.edited, columns)])
+    return _lay_out(rows, ["input", *edits])
+
+
+def _lay_out(
+    rows: Sequence[Sequence[Array | None]], labels: list[str], row_labels: Sequence[str] = ()
+) -> Picture:
+    pitch = CELL + GAP
+    sheet = Image.new("RGB", (pitch * len(labels), LABEL_HEIGHT + pitch * len(rows)), "white")
+    for y, row in enumerate(rows):
+        for x, pixels in enumerate(row):
+            if pixels is not None:
+                cell = ImageOps.pad(Image.fromarray(pixels), (CELL, CELL), color="white")
+                sheet.paste(cell, (x * pitch + GAP // 2, LABEL_HEIGHT + y * pitch))
+    for x, label in enumerate(labels):
+        sheet.paste(_label(label), (x * pitch + GAP // 2, 0))
+    for y, label in enumerate(row_labels):
+        sheet.paste(_label(label), (GAP // 2, y * pitch + CELL))
+    return np.asarray(sheet)
+
+
+def _label(text: str) -> Image.Image:
+    strip = Image.new("RGB", (CELL, LABEL_HEIGHT), "white")
+    middle, line = (CELL / 2, LABEL_HEIGHT / 2), " ".join(text.split())
+    ImageDraw.Draw(strip).text(middle, line, "black", ImageFont.load_default(15), "mm")
+    return strip

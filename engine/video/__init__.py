@@ -1,0 +1,1 @@
+"""Video through PyAV: the picture is edited, and everything else passes through."""

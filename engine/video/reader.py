@@ -1,0 +1,93 @@
+"""Decodes a video's picture, and sets its other packets aside for the writer."""
+
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+
+from engine.arrays import check_size
+from engine.errors import InputError, one_line
+from engine.media.formats import DEMUXERS, PIPE, Y4M
+
+TRUNCATION_SECONDS = 0.25
+
+
+class VideoReader:
+    def __init__(self, path: Path, *, nvdec: bool = False) -> None:
+        self.container = _open(path, nvdec)
+        cover_art = av.stream.Disposition.attached_pic
+        videos = [s for s in self.container.streams.video if cover_art not in s.disposition]
+        if not videos or not videos[0].codec_context:
+            self.container.close()
+            raise InputError("it has no video track that can be decoded")
+        self.stream = videos[0]
+        if nvdec and not self.stream.codec_context.is_hwaccel:
+            self.container.close()
+            raise InputError("NVDEC cannot decode this video's codec")
+        self.stream.codec_context.options = {"err_detect": "explode"}
+        # For each frame, and then for the end, the other tracks' packets that came before it.
+        self.passed: deque[list[av.Packet[Any]]] = deque()
+
+    @property
+    def frame_count(self) -> int | None:
+        return self.stream.frames or None
+
+    def frames(self) -> Iterator[av.VideoFrame]:
+        check_size(self.stream.width, self.stream.height)
+        end_seconds, count, others = 0.0, 0, list[Any]()
+        for packet in self.container.demux():
+            if packet.is_corrupt:
+                raise InputError(f"corrupt or truncated video, after frame {count}")
+            if packet.pts is not None and packet.time_base:
+                end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                end_seconds = max(end_seconds, float(end))
+            if packet.stream is not self.stream:
+                others += [packet] if packet.size else []
+                continue
+            for frame in self.stream.decode(packet):
+                if frame.is_corrupt:
+                    raise InputError(f"corrupt video, at frame {count}")
+                self.passed.append(others)
+                count, others = count + 1, []
+                frame.pts = frame.best_effort_timestamp
+                yield frame
+        self.passed.append(others)
+        self._check_complete(count, end_seconds)
+
+    def _check_complete(self, count: int, end_seconds: float) -> None:
+        """A demuxer takes a file that was cut short for one that has ended."""
+        if not count:
+            raise InputError("corrupt video: it has no frames")
+        seconds = (self.container.duration or 0) / av.time_base
+        if end_seconds and end_seconds < seconds - max(TRUNCATION_SECONDS, 2 * end_seconds / count):
+            raise InputError(f"truncated video: it ends at {end_seconds:.1f} s of {seconds:.1f} s")
+
+    def close(self) -> None:
+        self.container.close()
+
+
+def _open(path: Path, nvdec: bool) -> InputContainer:
+    if path == PIPE:
+        try:  # its header says all, and probing would hold the first frames back
+            return av.open("pipe:0", "r", Y4M, container_options={"probesize": "32"})
+        except av.FFmpegError as error:
+            raise InputError("not a Y4M stream: give ffmpeg -f yuv4mpegpipe") from error
+    # The name is never a URL or a pattern, and the file cannot be a playlist of other ones.
+    options = {"protocol_whitelist": "file", "format_whitelist": DEMUXERS}
+    hardware = HWAccel("cuda", allow_software_fallback=False) if nvdec else None
+    try:
+        return av.open(
+            f"file:{path}",
+            "r",
+            container_options=options,
+            metadata_errors="replace",
+            hwaccel=hardware,
+        )
+    except (av.FFmpegError, RuntimeError) as error:
+        if nvdec:
+            raise InputError(f"cannot decode with NVDEC: {one_line(error)}") from error
+        raise
