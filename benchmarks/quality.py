@@ -6,17 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.judge import Judge
+from dmit_core.data.celeba import read_celeba
+from dmit_core.evaluation.scores import columns_outside_group
 from dmit_core.faces import FACE_DOMAINS, FACE_GROUPS
-from dmit_core.training.celeba import read_celeba
 from engine import Translator
 from engine.arrays import Array
 from engine.cli.console import Parser, run_command
-
-
-def columns_outside_group(domain: str) -> list[int]:
-    """One column for each attribute that `domain` should leave alone."""
-    others = [group for group in FACE_GROUPS.values() if domain not in group]
-    return [FACE_DOMAINS.index(name) for g in others for name in (g[:1] if len(g) == 2 else g)]
 
 
 def mean_psnr(before: Array, after: Array) -> float:
@@ -37,7 +32,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--judge", type=Path, default=Path("runs/judge.safetensors"))
     args = parser.parse_args(argv)
 
-    judge, faces = Judge(args.data, args.judge), read_celeba(args.data, "validation")
+    judge, faces = Judge(args.data, args.judge), read_celeba(args.data).partition("validation")
     verdicts: dict[int, Array] = {}  # on the originals
     print("domain      faces  found  before   after  others held  all others  PSNR")
     with Translator(args.model, face_detector=args.face_detector) as translator:
@@ -52,7 +47,7 @@ def main(argv: list[str] | None = None) -> int:
             edited = np.stack([result.picture for result in results])
             before = np.stack([verdicts[index] for index in chosen])
             after = judge.read(list(edited)) > 0.5
-            held = (before == after)[:, columns_outside_group(domain)]
+            held = (before == after)[:, columns_outside_group(FACE_GROUPS, domain)]
             found = np.mean([result.changed for result in results])
             print(
                 f"{domain:11}{len(chosen):6}{found:7.1%}{before[:, column].mean():8.1%}"

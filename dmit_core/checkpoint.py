@@ -1,6 +1,7 @@
 """Checkpoints: tensors and a JSON description in one safetensors file, so loading runs no code."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,17 @@ from torch import Tensor
 
 FORMAT_VERSION = 1
 TRANSLATOR_FILE, READER_FILE = "translator.safetensors", "reader.safetensors"
+WEIGHTS_FILE = "weights.safetensors"  # a bundle's
 
 Tensors = dict[str, Tensor]
 
 
 def save_checkpoint(path: Path, tensors: Tensors, description: dict[str, Any]) -> None:
     metadata = {"dmit": json.dumps({"format_version": FORMAT_VERSION, **description})}
-    partial = path.with_suffix(".partial")
+    partial = path.with_name(f"{path.name}.partial")
     save_file({name: t.detach().contiguous() for name, t in tensors.items()}, partial, metadata)
+    with partial.open("r+b") as file:  # or a power cut could leave the new name on no data
+        os.fsync(file.fileno())
     partial.replace(path)
 
 

@@ -21,10 +21,16 @@ class NetworkConfig:
     half_size: bool = False
     # Edit the input through a warp and a mask, where the paper redraws every pixel.
     edits: bool = False
+    # The edit's colour is the input plus a change, so fine detail comes through from the start.
+    additive: bool = False
     critic_width: int = 64
     critic_blocks: int = 2
     content_critic_width: int = 256
     content_critic_blocks: int = 4
+
+    def __post_init__(self) -> None:
+        if self.additive and not self.edits:
+            raise ValueError("only an editing generator can be additive")
 
     @property
     def size_multiple(self) -> int:

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dmit_core.config import NetworkConfig
-from dmit_core.layers import CentralBiases, DownBlock, add_spectral_norm, conv
+from dmit_core.layers import CentralBiases, DownBlock, conv
 
 MAX_WIDTH = 512
 
@@ -19,7 +19,6 @@ class PatchDiscriminator(nn.Module):
         self.biases = CentralBiases(config.domain_dim, widths[:-1])
         self.blocks = nn.ModuleList(DownBlock(config, *pair) for pair in pairwise(widths))
         self.head = conv(config, widths[-1], 1, 1, bias=True)
-        add_spectral_norm(self)
 
     def forward(self, x: Tensor, domain: Tensor) -> Tensor:
         x = self.stem(x)

@@ -3,7 +3,6 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import parametrizations, parametrize
 
 from dmit_core.config import NetworkConfig
 from dmit_core.norm import LEAKY, LINEAR, RELU, FusedNorm
@@ -89,25 +88,3 @@ class CentralBiases(nn.Module):
         stacked = torch.tanh(F.linear(code, self.weight, self.bias))
         biases = stacked[:, :, None, None].split(self.widths, dim=1)
         return list(zip(biases[::2], biases[1::2], strict=True))
-
-
-class _SpectralNormByRows(nn.Module):
-    """Normalises each CBIN's own rows of the shared matrix, as if it had its own layer."""
-
-    def __init__(self, rows: list[int]) -> None:
-        super().__init__()
-        self.rows = rows
-
-    def forward(self, weight: Tensor) -> Tensor:
-        parts = weight.split(self.rows)
-        return torch.cat([part / torch.linalg.matrix_norm(part, 2) for part in parts])
-
-
-def add_spectral_norm(network: nn.Module) -> None:
-    """For training only: checkpoints and bundles hold the weights with the norm folded in."""
-    for module in list(network.modules()):
-        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
-            parametrizations.spectral_norm(module)
-        elif isinstance(module, CentralBiases):
-            by_rows = _SpectralNormByRows(module.widths)
-            parametrize.register_parametrization(module, "weight", by_rows)

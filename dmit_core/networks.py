@@ -14,6 +14,7 @@ from dmit_core.norm import LEAKY, RELU
 # Training keeps the mask's sigmoid off its flat ends; this much of each end counts as 0 or 1.
 MASK_MARGIN = 0.08
 FLOW_PIXELS = 4.0  # one unit of the flow head, so that useful warps need only small weights
+TONE_DIM = 6  # each channel's mean and spread
 
 
 class ContentEncoder(nn.Sequential):
@@ -71,6 +72,7 @@ class Generator(nn.Module):
         super().__init__()
         widths, depth = config.widths, config.generator_blocks
         code_dim = config.domain_dim * (2 if config.edits else 1) + config.style_dim
+        code_dim += TONE_DIM if config.additive else 0
         self.biases = CentralBiases(code_dim, [widths[-1]] * depth)
         self.blocks = nn.ModuleList(
             ResidualBlock(config, RELU, config.dropout) for _ in range(depth)
@@ -106,19 +108,24 @@ class EditingGenerator(Generator):
         self.detail = conv(config, 3, config.widths[0], 4 if config.half_size else 3, bias=True)
         self.flow = conv(config, config.widths[1], 2, 3)
         self.flow_scale = 4 if config.half_size else 2
+        self.additive = config.additive
         nn.init.normal_(self.flow.weight, std=1e-4)
 
     def forward(  # type: ignore[override]
         self, content: Tensor, domain: Tensor, style: Tensor, image: Tensor, present: Tensor
     ) -> Edit:
-        code = torch.cat([domain, domain - present, style], dim=1)
-        *_, coarse, fine = self.decode(content, code)
-        # The picture's overall tone is withheld, so that the style has to carry it.
-        detail = F.leaky_relu(self.detail(image - image.mean((2, 3), keepdim=True)), LEAKY)
+        tone = image.mean((2, 3), keepdim=True)
+        codes = [domain, domain - present, style]
+        if self.additive:  # to replace the picture's tone by adding, it has to know that tone
+            codes += [2 * tone.flatten(1), 4 * (image - tone).abs().mean((2, 3)) - 1.5]
+        *_, coarse, fine = self.decode(content, torch.cat(codes, dim=1))
+        # Otherwise the overall tone is withheld, so that the style has to carry it.
+        detail = F.leaky_relu(self.detail(image if self.additive else image - tone), LEAKY)
         paint = self.shuffle(self.head(fine + detail))
         flow = FLOW_PIXELS * self.flow(coarse)
         flow = F.interpolate(flow, scale_factor=self.flow_scale, mode="bilinear")
-        return Edit(torch.tanh(paint[:, :3]), paint[:, 3:], flow)
+        colour = (image + paint[:, :3]).clamp(-1, 1) if self.additive else torch.tanh(paint[:, :3])
+        return Edit(colour, paint[:, 3:], flow)
 
 
 class DMIT(nn.Module):
@@ -128,3 +135,9 @@ class DMIT(nn.Module):
         self.content_encoder = ContentEncoder(config)
         self.style_encoder = StyleEncoder(config)
         self.generator = EditingGenerator(config) if config.edits else Generator(config)
+
+    def translate(self, image: Tensor, domain: Tensor, style: Tensor, present: Tensor) -> Tensor:
+        content = self.content_encoder(image)
+        if self.config.edits:
+            return self.generator(content, domain, style, image, present).apply(image)
+        return self.generator(content, domain, style)

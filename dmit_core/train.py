@@ -1,65 +1,60 @@
-"""python -m dmit_core.train: run a recipe. The same command resumes a run that was stopped."""
+"""Run a recipe. The same command resumes a run that was stopped."""
 
 import argparse
+import math
 import sys
-from dataclasses import asdict
+import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
-from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE
-from dmit_core.faces import FACE_BOX, FACE_GROUPS, LANDMARKS
-from dmit_core.training.celeba import read_celeba
-from dmit_core.training.loop import train
-from dmit_core.training.reader import ReaderStage
-from dmit_core.training.recipe import Recipe, load_recipe
-from dmit_core.training.translator import TranslatorStage
+from dmit_core.console import add_data_arguments, log, recipe_changes, run_command
+from dmit_core.training import distributed
+from dmit_core.training.loop import SAVE_SECONDS
+from dmit_core.training.machine import PRECISIONS, choose_machine
+from dmit_core.training.recipe import load_recipe
+from dmit_core.training.run import Run
 
 
-def run(
-    recipe: Recipe,
-    data: Path,
-    output: Path,
-    device: torch.device,
-    *,
-    only: str | None = None,
-    compiled: bool = False,
-) -> None:
-    faces = read_celeba(data, "train")
-    output.mkdir(parents=True, exist_ok=True)
-    about = {"size": recipe.size, "licence": recipe.licence, "groups": FACE_GROUPS}
-    if recipe.reader and only != "translator":
-        torch.manual_seed(recipe.reader.seed)
-        reader = ReaderStage(faces, recipe.reader, recipe.size, device)
-        details = {"recipe": asdict(recipe.reader), "landmarks": LANDMARKS, "box": FACE_BOX}
-        train(reader, recipe.reader, output / READER_FILE, about | details)
-    if recipe.translator and only != "reader":
-        torch.manual_seed(recipe.translator.seed)
-        translator = TranslatorStage(faces, recipe.translator, recipe.size, device)
-        if compiled:
-            translator.objective.compile()
-        details = {"recipe": asdict(recipe.translator)}
-        train(translator, recipe.translator, output / TRANSLATOR_FILE, about | details)
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m dmit_core.train", description=__doc__)
+    add = parser.add_argument
+    add("recipe", help="a bundled recipe's name, such as folders or faces, or a TOML file")
+    add_data_arguments(parser)
+    add("-o", "--output", type=Path, help="the run's folder (default runs/RECIPE)")
+    add("--from", dest="origin", type=Path, metavar="FOLDER", help="a run or bundle to fine-tune")
+    add("--only", choices=["reader", "translator"], help="train one stage alone")
+    add("--minutes", type=float, default=math.inf, help="save and stop after this long")
+    add("--save-seconds", type=float, default=SAVE_SECONDS, help="between checkpoints (default 60)")
+    add("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    add("--precision", choices=["auto", *PRECISIONS], default="auto")
+    add("--compile", action="store_true", help="use torch.compile: a slow start, then faster steps")
+    add("--workers", type=int, help="processes that load pictures (default: up to 8 on a GPU)")
+    add("--no-tensorboard", dest="tensorboard", action="store_false", help="write no curves")
+    return parser.parse_args(argv)
+
+
+def train(args: argparse.Namespace) -> None:
+    deadline = time.monotonic() + 60 * args.minutes
+    if args.tensorboard and not find_spec("tensorboard"):
+        raise ValueError("curves need tensorboard: install it, or give --no-tensorboard")
+    recipe = load_recipe(args.recipe, recipe_changes(args))
+    folder = args.output or Path("runs", Path(args.recipe).stem)
+    machine = choose_machine(
+        args.device, args.precision, compiled=args.compile, workers=args.workers
+    )
+    torch.backends.cudnn.benchmark = True  # every step has the same shapes
+    log.info("training on %s in %s, into %s", machine.device, machine.precision, folder)
+    run = Run(recipe, folder, machine, args.origin, deadline, args.save_seconds, args.tensorboard)
+    with distributed.joined(machine.device):
+        finished = run.train(args.data, args.only)
+    log.info("finished" if finished else "time is up: the same command goes on from here")
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m dmit_core.train", description=__doc__)
-    parser.add_argument("recipe", help="a bundled recipe's name, such as faces, or a TOML file")
-    parser.add_argument("--data", type=Path, required=True, help="the CelebA folder")
-    parser.add_argument("-o", "--output", type=Path, help="the run's folder (default runs/RECIPE)")
-    parser.add_argument("--only", choices=["reader", "translator"], help="train one stage alone")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--compile", action="store_true", help="use torch.compile")
-    args = parser.parse_args(argv)
-    output = args.output or Path("runs", Path(args.recipe).stem)
-    print(f"training on {args.device}, into {output}", file=sys.stderr)
-    try:
-        recipe, device = load_recipe(args.recipe), torch.device(args.device)
-        run(recipe, args.data, output, device, only=args.only, compiled=args.compile)
-    except (OSError, ValueError, FloatingPointError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    args = parse_arguments(argv)
+    return run_command(lambda: train(args))
 
 
 if __name__ == "__main__":

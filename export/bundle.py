@@ -1,11 +1,11 @@
 """From a checkpoint to a bundle that has proved itself."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from dmit_core.checkpoint import TRANSLATOR_FILE
+from dmit_core.domains import GROUP, check_domain_names
 from engine.bundle import MANIFEST_FILE, bundled_models, open_bundle, write_manifest
 from engine.errors import UsageError, one_line
 from engine.pytorch.model import TrainedModel, read_bundle
@@ -40,14 +40,15 @@ def read_checkpoint(source: str, epoch: str | None = None) -> TrainedModel:
 def name_domains(model: TrainedModel, names: list[str]) -> TrainedModel:
     """Name the entries of the domain vector, as alternatives to each other."""
     count = model.network.config.domain_dim
-    if model.face:
-        raise UsageError("a face model's domains have their names already")
+    if model.face or model.text:
+        raise UsageError("this model's domains cannot be named: they are a face's, or sentences")
     if len(names) != count or len({name.lower() for name in names}) != count:
         raise UsageError(f"the checkpoint has {count} domains: give {count} different names")
-    for name in names:
-        if not re.fullmatch(r"[^\W\d][\w -]*", name):
-            raise UsageError(f"{name!r} cannot name a domain: use a letter, then letters or digits")
-    return replace(model, groups={"domain": names})
+    try:
+        check_domain_names(names)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    return replace(model, groups={GROUP: names})
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:

@@ -4,23 +4,14 @@ The three stages are spelled out, rather than taken from timm, so that training 
 and batch norm can be folded away.
 """
 
-import os
-
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from dmit_core.pretrained import IMAGENET_MEAN, IMAGENET_STD
+
 WIDTHS = (64, 128, 256)
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def download_resnet18() -> dict[str, Tensor]:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read once, at import
-    from huggingface_hub import hf_hub_download
-
-    return load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
 
 
 def _folded(weights: dict[str, Tensor], conv: str, norm: str, stride: int = 1) -> nn.Conv2d:

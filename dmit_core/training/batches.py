@@ -1,5 +1,7 @@
-"""Draws what one step of translation training needs."""
+"""Draws what one step of translation training needs, from folders, pairs or captions."""
 
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -7,17 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dmit_core.faces import FACE_GROUPS, SMILE
-from dmit_core.training.celeba import LabelledFaces
-from dmit_core.training.crops import crop, random_pose, to_tensor, vary
+from dmit_core.data.dataset import Dataset
+from dmit_core.data.layouts import DataSettings
+from dmit_core.domains import GROUP
+from dmit_core.training.crops import random_window, recolour, to_tensor
 from dmit_core.training.recipe import GroupSettings, TranslatorRecipe
-
-SECOND_GROUP_SHARE = 0.2
-UNSMILING_ODDS = 2.0  # of being drawn as a source: adding a smile matters more than removing one
-FOREHEAD, CHEEKS = 0.45, 0.62  # heights in the crop
-POSE_SPREAD = 0.015  # about what alignment misses by at run time
-# How strongly a real example is preferred, in log odds, for each label that it has right.
-CHANGED_MATCH, KEPT_MATCH = 10.0, 2.5
+from dmit_core.training.sentences import Embeddings
 
 
 class Batch(NamedTuple):
@@ -27,55 +24,106 @@ class Batch(NamedTuple):
     stay: Tensor  # (N, H) how much each row of a translation pays for differing from its source
     real: Tensor  # other pictures, from the target domains or the nearest ones there are
     real_domain: Tensor
+    answered: Tensor  # (N,) 1 where `real` is the right translation, in its own style
+
+    @property
+    def changed(self) -> Tensor:
+        """(N,) 1 where the target is another domain than the present one."""
+        return (self.target != self.present).any(dim=1).float()
 
 
-class BatchSampler:
-    def __init__(self, faces: LabelledFaces, recipe: TranslatorRecipe, size: int) -> None:
-        if unknown := recipe.groups.keys() - FACE_GROUPS.keys():
-            raise ValueError(f"unknown group {min(unknown)!r}: use {', '.join(FACE_GROUPS)}")
-        self.faces, self.size, self.batch = faces, size, recipe.batch
-        self.settings = [recipe.groups.get(name, GroupSettings()) for name in FACE_GROUPS]
-        upper = np.interp(np.linspace(0, 1, size), (FOREHEAD, CHEEKS), (1, 0))
-        self.stays = np.array([g.stay + g.upper_stay * upper for g in self.settings], np.float32)
-        ends = np.cumsum([len(domains) for domains in FACE_GROUPS.values()])
-        self.columns = np.split(np.arange(ends[-1]), ends[:-1])
+class Choice(NamedTuple):
+    source: int
+    present: NDArray[np.float32]
+    real: int
+    target: NDArray[np.float32]
+
+
+class Sampler(ABC):
+    def __init__(
+        self, data: Dataset, recipe: TranslatorRecipe, settings: DataSettings, size: int
+    ) -> None:
+        if unknown := recipe.groups.keys() - {GROUP}:
+            raise ValueError(f"unknown group {min(unknown)!r}: this data has only {GROUP}")
+        self.data, self.recipe, self.settings, self.size = data, recipe, settings, size
+        self.stay = recipe.groups.get(GROUP, GroupSettings()).stay
+
+    @abstractmethod
+    def choose(self, turn: int, within: bool, rng: np.random.Generator) -> Choice:
+        """`turn` counts up through a batch, from anywhere."""
 
     def draw(self, rng: np.random.Generator) -> Batch:
-        labels = self.faces.labels
-        chances = np.where(labels[:, SMILE], 1, UNSMILING_ODDS)
-        sources = rng.choice(len(labels), self.batch, p=chances / chances.sum())
-        present = labels[sources]
-        targets, stays = zip(*(self._change(label, rng) for label in present), strict=True)
-        target = np.stack(targets)
-        # Reals that match the targets keep the critic from judging by how rare a domain is.
-        preference = np.where(target != present, CHANGED_MATCH, KEPT_MATCH) * (2 * target - 1)
-        odds = np.einsum("bd,nd->bn", preference, labels)
-        # A new smile is held to open ones, and a removed smile to shut mouths. Faint examples
-        # would let the generator get by with stretching the lips.
-        odds += CHANGED_MATCH * np.outer((target - present)[:, SMILE], self.faces.open_mouth)
-        reals = np.argmax(odds + rng.gumbel(size=odds.shape), axis=1)
-        return Batch(
-            self._pictures(sources, rng),
-            torch.from_numpy(present),
-            torch.from_numpy(target),
-            torch.from_numpy(np.stack(stays)),
-            self._pictures(reals, rng),
-            torch.from_numpy(labels[reals]),
-        )
+        recipe, examples, first = self.recipe, self.data.examples, int(rng.integers(1 << 30))
+        choices, sources, reals, answered = [], [], [], []
+        for row in range(recipe.batch):
+            restyled = row < recipe.sampled + recipe.borrowed
+            within = restyled and rng.random() < recipe.within_share
+            choice = self.choose(first + row, within, rng)
+            pair = examples[choice.source].pair
+            known = bool(recipe.losses.paired) and (
+                choice.real == choice.source or bool(pair and pair == examples[choice.real].pair)
+            )
+            window = random_window(rng, self.settings)
+            source = window.cut(self.data.picture(choice.source), self.size)
+            window = window if known else random_window(rng, self.settings)
+            reals.append(window.cut(self.data.picture(choice.real), self.size))
+            # A recoloured picture has a right answer, which only the style can point to.
+            sources.append(recolour(source, rng) if known and within else source)
+            choices.append(choice)
+            answered.append(known)
+        target = torch.from_numpy(np.stack([choice.target for choice in choices]))
+        present = torch.from_numpy(np.stack([choice.present for choice in choices]))
+        moves = (target != present).any(dim=1, keepdim=True)
+        stay = self.stay * moves.expand(-1, self.size)
+        answers = torch.tensor(answered).float()
+        return Batch(to_tensor(sources), present, target, stay, to_tensor(reals), target, answers)
 
-    def _change(
-        self, label: NDArray[np.float32], rng: np.random.Generator
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        shares = np.array([group.share for group in self.settings])
-        count = 2 if rng.random() < SECOND_GROUP_SHARE else 1
-        groups = set(rng.choice(len(shares), count, p=shares / shares.sum()))
-        target = label.copy()
-        for group in sorted(groups):
-            columns = self.columns[group]
-            target[columns] = 0
-            target[rng.choice(columns[label[columns] == 0])] = 1
-        return target, self.stays[list(groups)].min(axis=0)
 
-    def _pictures(self, indices: NDArray[np.integer], rng: np.random.Generator) -> Tensor:
-        pictures = (vary(self.faces.picture(index), rng) for index in indices)
-        return to_tensor([crop(p, random_pose(rng, POSE_SPREAD), self.size) for p in pictures])
+class DomainSampler(Sampler):
+    """Takes the domains in turn, however many pictures each has."""
+
+    def __init__(
+        self, data: Dataset, recipe: TranslatorRecipe, settings: DataSettings, size: int
+    ) -> None:
+        super().__init__(data, recipe, settings, size)
+        self.members = [np.flatnonzero(column) for column in data.labels.T]
+        for domain, members in zip(data.domains, self.members, strict=True):
+            if not len(members):
+                raise ValueError(f"the domain {domain} has no pictures to train on")
+        self.pairs = defaultdict[str, list[int]](list)
+        for index, example in enumerate(data.examples):
+            if example.pair:
+                self.pairs[example.pair].append(index)
+
+    def choose(self, turn: int, within: bool, rng: np.random.Generator) -> Choice:
+        count, labels = len(self.members), self.data.labels
+        target = (turn + (0 if within else rng.integers(1, count))) % count
+        source, real = rng.choice(self.members[turn % count]), rng.choice(self.members[target])
+        if self.recipe.losses.paired:  # otherwise even pairs are used unpaired
+            same = [source, *self.pairs.get(self.data.examples[source].pair, [])]
+            real = next((index for index in same if labels[index, target]), real)
+        return Choice(source, labels[source], real, labels[real])
+
+
+class CaptionSampler(Sampler):
+    """Moves each picture to a caption of another."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        recipe: TranslatorRecipe,
+        settings: DataSettings,
+        size: int,
+        domains: Embeddings,
+    ) -> None:
+        super().__init__(data, recipe, settings, size)
+        self.domains = domains
+
+    def choose(self, turn: int, within: bool, rng: np.random.Generator) -> Choice:
+        source, real = rng.choice(len(self.data), 2, replace=False)
+        present, target = self._caption(source, rng), self._caption(real, rng)
+        return Choice(source, present, *((source, present) if within else (real, target)))
+
+    def _caption(self, index: int, rng: np.random.Generator) -> NDArray[np.float32]:
+        captions = self.data.examples[index].captions
+        return self.domains[captions[rng.integers(len(captions))]]

@@ -1,4 +1,4 @@
-"""Augmented crops of aligned faces."""
+"""Augmented crops: of aligned faces by their pose, and of any picture by a window."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from dmit_core.training.celeba import CROP_SIDE
+from dmit_core.data.celeba import CROP_SIDE
+from dmit_core.data.dataset import Picture
+from dmit_core.data.layouts import DataSettings
 
 
 class Pose(NamedTuple):
@@ -25,7 +26,7 @@ def random_pose(rng: np.random.Generator, spread: float) -> Pose:
     return Pose(*rng.normal(0, spread, 4) * (1, 1, 2, 2))
 
 
-def crop(picture: NDArray[np.uint8], pose: Pose, size: int) -> NDArray[np.uint8]:
+def crop(picture: Picture, pose: Pose, size: int) -> Picture:
     step = CROP_SIDE / size * np.exp(pose.log_scale)
     cos, sin = step * np.cos(pose.angle), step * np.sin(pose.angle)
     linear = np.array([[cos, -sin], [sin, cos]])
@@ -37,7 +38,7 @@ def crop(picture: NDArray[np.uint8], pose: Pose, size: int) -> NDArray[np.uint8]
     )
 
 
-def vary(picture: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+def vary(picture: Picture, rng: np.random.Generator) -> Picture:
     """Mirror, soften and relight at random, as other cameras would."""
     if rng.random() < 0.5:
         picture = np.asarray(cv2.flip(picture, 1))
@@ -51,6 +52,54 @@ def vary(picture: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uin
     return picture
 
 
-def to_tensor(pictures: Sequence[NDArray[np.uint8]]) -> Tensor:
+class Window(NamedTuple):
+    """A square of a picture. The default is the middle one."""
+
+    zoom: float = 1.0  # its side, over the picture's shorter one
+    x: float = 0.0  # from −1 to 1, across the room that it has
+    y: float = 0.0
+    mirrored: bool = False
+    centred: bool = True  # its room is the middle square
+
+    def cut(self, picture: Picture, size: int) -> Picture:
+        height, width, _ = picture.shape
+        side = max(1, round(self.zoom * min(height, width)))
+        room = np.array([min(height, width)] * 2 if self.centred else [width, height]) - side
+        corner = np.round((np.array([width, height]) - side + room * (self.x, self.y)) / 2)
+        if (margin := max(0, side - min(height, width))) > 0:  # of the background's colour
+            fill = np.median(picture[[0, -1]], axis=(0, 1)).tolist()
+            edges = margin, margin, margin, margin
+            picture = np.asarray(
+                cv2.copyMakeBorder(picture, *edges, cv2.BORDER_CONSTANT, value=fill)
+            )
+        left, top = corner.astype(int) + margin
+        square = picture[top : top + side, left : left + side]
+        method = cv2.INTER_AREA if side > size else cv2.INTER_CUBIC
+        sized = cv2.resize(square, (size, size), interpolation=method)
+        return np.asarray(cv2.flip(sized, 1) if self.mirrored else sized)
+
+
+def random_window(rng: np.random.Generator, settings: DataSettings) -> Window:
+    zoom, (x, y) = rng.uniform(settings.zoom[0], settings.zoom[1]), rng.uniform(-1, 1, 2)
+    return Window(zoom, x, y, rng.random() < 0.5, settings.centred)
+
+
+def recolour(picture: Picture, rng: np.random.Generator) -> Picture:
+    """The same things in other colours and another light. White and black stay as they are."""
+    hue, saturation, value = cv2.split(cv2.cvtColor(picture, cv2.COLOR_RGB2HSV_FULL))
+    hue = hue + np.uint8(int(rng.normal(0, 20)) % 256)
+    saturation = cv2.convertScaleAbs(saturation, alpha=rng.uniform(0.2, 1.5))
+    turned = cv2.cvtColor(cv2.merge([hue, saturation, value]), cv2.COLOR_HSV2RGB_FULL)
+    gamma = np.exp(rng.normal(0, 0.35) + rng.normal(0, 0.15, 3))
+    curve = 255 * np.linspace(0, 1, 256)[:, None, None] ** gamma
+    return np.asarray(cv2.LUT(turned, curve.round().astype(np.uint8)))
+
+
+def to_tensor(pictures: Sequence[Picture]) -> Tensor:
     """NCHW in −1..1, laid out channels last."""
     return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def to_pictures(images: Tensor) -> list[Picture]:
+    levels = (images.float() * 127.5 + 127.5).round().clamp(0, 255).byte()
+    return list(levels.permute(0, 2, 3, 1).contiguous().cpu().numpy())

@@ -1,81 +1,122 @@
 """The resumable loop that every stage of training runs in."""
 
+import logging
+import math
 import time
-from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from tqdm import tqdm
+from torch.utils.data import DataLoader, Dataset
 
-from dmit_core.checkpoint import Tensors, load_checkpoint, save_checkpoint, under
+from dmit_core.checkpoint import load_checkpoint, save_checkpoint
+from dmit_core.training import distributed
 from dmit_core.training.recipe import Schedule
+from dmit_core.training.report import Report
+from dmit_core.training.stage import Stage
 
-SAVE_SECONDS = 60
+log = logging.getLogger(__name__)
 
-
-class Stage(nn.Module, ABC):
-    """Networks and the optimisers that train them. `result` is the network to export."""
-
-    result: nn.Module
-    optimisers: list[torch.optim.Optimizer]
-
-    @abstractmethod
-    def step(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Train on one batch, and return the losses."""
+SAVE_SECONDS = 60.0
 
 
-def train(stage: Stage, schedule: Schedule, path: Path, description: dict[str, Any]) -> None:
-    """Train up to `schedule.steps`, going on from the checkpoint at `path` if there is one."""
-    start = _restore(stage, path) if path.exists() else 0
-    saved_at = time.monotonic()
-    history = defaultdict(list)
-    steps = range(start, schedule.steps)
-    for index in tqdm(steps, path.stem, schedule.steps, initial=start, disable=None):
-        # Seeding by the step makes a resumed run equal an unbroken one.
-        rng = np.random.default_rng([schedule.seed, index])
-        torch.manual_seed(rng.integers(2**63))
-        for optimiser in stage.optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = optimiser.defaults["lr"] * min(1, 2 * (1 - index / schedule.steps))
-        for name, loss in stage.step(index, rng).items():
-            if not loss.isfinite():
-                raise FloatingPointError(f"the {name} loss is {loss.item()} at step {index}")
-            history[name].append(loss.item())
-        if time.monotonic() - saved_at > SAVE_SECONDS or index == steps[-1]:
-            save_checkpoint(path, _state(stage), {**description, "step": index + 1})
-            means = " ".join(f"{name} {np.mean(losses):.3f}" for name, losses in history.items())
-            tqdm.write(f"{path.stem} step {index + 1}: {means}")
-            saved_at = time.monotonic()
-            history.clear()
+class Steps(Dataset[tuple[int, Any]]):
+    """Each step's seed and batch. They depend on its number alone, so a run can resume exactly."""
+
+    def __init__(self, draw: Callable[[np.random.Generator], Any], seed: int) -> None:
+        self.draw, self.seed, self.rank = draw, seed, distributed.rank()
+
+    def __getitem__(self, index: int) -> tuple[int, Any]:
+        rng = np.random.default_rng([self.seed, index, self.rank])
+        return int(rng.integers(2**63)), self.draw(rng)
 
 
-def _state(stage: Stage) -> Tensors:
-    state = dict(stage.state_dict())
-    for number, optimiser in enumerate(stage.optimisers):
-        for weight, moments in optimiser.state_dict()["state"].items():
-            state |= {f"optimiser{number}.{weight}.{name}": v for name, v in moments.items()}
-    return state
+def load_steps(stage: Stage, seed: int, steps: range) -> DataLoader[tuple[int, Any]]:
+    workers, on_gpu = stage.machine.workers, stage.machine.device.type == "cuda"
+    return DataLoader(
+        Steps(stage.draw, seed), None, sampler=steps, num_workers=workers, pin_memory=on_gpu
+    )
 
 
-def _restore(stage: Stage, path: Path) -> int:
-    tensors, description = load_checkpoint(path)
-    try:
-        stage.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("optimiser")})
-    except RuntimeError as error:
-        raise ValueError(f"{path} holds another network than the recipe's") from error
-    for number, optimiser in enumerate(stage.optimisers):
-        weights = optimiser.param_groups[0]["params"]
-        moments: dict[int, Tensors] = defaultdict(dict)
-        for key, value in under(f"optimiser{number}.", tensors).items():
-            position, name = key.split(".")
-            weight = weights[int(position)]
-            # Fused Adam walks memory, so a moment needs its weight's own layout.
-            moments[int(position)][name] = (
-                value if name == "step" else torch.empty_like(weight).copy_(value)
+def train(
+    stage: Stage,
+    schedule: Schedule,
+    path: Path,
+    description: dict[str, Any],
+    *,
+    deadline: float = math.inf,
+    save_seconds: float = SAVE_SECONDS,
+    tensorboard: bool = False,
+) -> bool:
+    """Go on from the checkpoint at `path`, if there is one. False if time ran out first."""
+    start = _resume(stage, path, description) if path.exists() else 0
+    _check_agreement(stage, start, "do not start alike: every machine needs the run's folder")
+    if start >= schedule.steps:
+        if not path.exists():
+            _save(stage, path, description, 0)
+        return True
+    steps, saved_at = range(start, schedule.steps), time.monotonic()
+    with Report(path, steps, schedule.batch, tensorboard=tensorboard) as report:
+        for index, (seed, batch) in zip(
+            steps, load_steps(stage, schedule.seed, steps), strict=True
+        ):
+            torch.manual_seed(seed)
+            for optimiser in stage.optimisers:
+                for group in optimiser.param_groups:
+                    group["lr"] = optimiser.defaults["lr"] * min(1, 2 * (1 - index / steps.stop))
+            losses = stage.step(index, batch)
+            # The clocks travel with the losses, so that every process saves and stops together.
+            now = time.monotonic()
+            clocks = torch.tensor([now - saved_at >= save_seconds, now >= deadline])
+            shared = torch.cat(
+                [torch.stack(list(losses.values())), clocks.to(stage.machine.device)]
             )
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
-    return int(description["step"])
+            *values, due, late = distributed.average(shared).tolist()
+            for name, value in zip(losses, values, strict=True):
+                if not math.isfinite(value):
+                    raise _not_finite(f"the {name} loss is {value} at step {index}", path)
+            report.step(index + 1, dict(zip(losses, values, strict=True)))
+            if due or late or index == steps[-1]:
+                _save(stage, path, description, index + 1)
+                report.saved(index + 1, stage.preview)
+                saved_at = time.monotonic()
+            if late and index != steps[-1]:
+                return False
+    return True
+
+
+def _not_finite(cause: str, path: Path) -> FloatingPointError:
+    kept = f"{path} keeps the last good weights" if path.exists() else "nothing was saved"
+    return FloatingPointError(f"{cause}; {kept}. Try a lower learning rate, or --precision fp32")
+
+
+def _check_agreement(stage: Stage, step: int, complaint: str) -> None:
+    distributed.share_buffers(stage)
+    sums = torch.stack([weight.detach().double().sum() for weight in stage.parameters()])
+    if not distributed.agree(torch.cat([sums, sums.new_tensor([step])])):
+        raise ValueError(f"the processes {complaint}")
+
+
+def _save(stage: Stage, path: Path, description: dict[str, Any], step: int) -> None:
+    # A gradient can overflow in a step whose losses are finite.
+    if not torch.stack([weight.isfinite().all() for weight in stage.parameters()]).all():
+        raise _not_finite(f"a weight is not finite after step {step - 1}", path)
+    _check_agreement(stage, step, f"have different weights at step {step}")
+    if distributed.rank() == 0:
+        save_checkpoint(path, stage.snapshot(), {**description, "step": step})
+
+
+def _resume(stage: Stage, path: Path, description: dict[str, Any]) -> int:
+    tensors, saved = load_checkpoint(path)
+    if list(saved["groups"].items()) != list(description["groups"].items()):
+        raise ValueError(f"{path} was trained on other domains: give another output folder")
+    try:
+        stage.restore(tensors)
+    except RuntimeError as error:
+        raise ValueError(
+            f"{path} holds other networks than the recipe's: give another output folder"
+        ) from error
+    log.info("resuming %s from step %d", path, saved["step"])
+    return int(saved["step"])

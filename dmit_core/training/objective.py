@@ -1,7 +1,5 @@
 """DMIT's two paths: disentangle a picture and redraw it, and translate it to another domain."""
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,104 +7,151 @@ from torch import Tensor, nn
 from dmit_core.discriminators import ContentDiscriminator
 from dmit_core.networks import DMIT, Edit
 from dmit_core.training.batches import Batch
+from dmit_core.training.critics import Terms, frozen, mean_where
 from dmit_core.training.recipe import TranslatorRecipe
 
 MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would never open again
-
-Terms = dict[str, Tensor]
-
-
-class Forward(NamedTuple):
-    terms: Terms  # the encoders' and the generator's losses, weighted
-    fake: Tensor
-    content: Tensor
-    sampled_style: Tensor  # of the first translations
+DIVERSITY_EPSILON = 1e-5
+NOISES = 4  # for each translation: encoding its source, two sampled styles, encoding its example
 
 
-def _frozen(network: nn.Module, *inputs: Tensor) -> Tensor:
-    """Call `network` so that gradients pass through it without training it."""
-    weights = {name: weight.detach() for name, weight in network.named_parameters()}
-    return torch.func.functional_call(network, weights, inputs)
+def _sample(mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
+    return mean + noise * (log_variance / 2).exp()
 
 
 class Objective(nn.Module):
-    def __init__(self, model: DMIT, recipe: TranslatorRecipe) -> None:
-        super().__init__()
-        self.model, self.weights = model, recipe.losses
-        self.reconstructed = max(1, round(recipe.batch * recipe.reconstructed_share))
-        own = min(round(recipe.batch * recipe.own_style_share), recipe.batch - 1)
-        self.borrowed = (recipe.batch - own) // 2
-        self.sampled = recipe.batch - own - self.borrowed
+    """Every loss of one step, unweighted. Each reaches only the networks that it trains."""
 
-    def forward(self, batch: Batch, noise: Tensor) -> Forward:
-        """`noise` is (2, N, style_dim), from N(0, 1)."""
-        weights, count, sampled = self.weights, self.reconstructed, self.sampled
-        own = sampled + self.borrowed
+    def __init__(
+        self, model: DMIT, critic: nn.Module, recipe: TranslatorRecipe, *, knows_present: bool
+    ) -> None:
+        super().__init__()
+        self.model, self.critic, self.knows_present = model, critic, knows_present
+        # Plain values, so that a compiled step does not depend on the weights of the terms.
+        self.used = {name for name, weight in vars(recipe.losses).items() if weight}
+        self.reconstructed = max(1, round(recipe.batch * recipe.reconstructed_share))
+        self.sampled, self.restyled = recipe.sampled, recipe.sampled + recipe.borrowed
+        self.translations, self.borrow, self.warps = recipe.translations, recipe.borrow, recipe.warp
+        self.content_critic = (
+            ContentDiscriminator(recipe.network) if "content_adversarial" in self.used else None
+        )
+
+    def forward(self, batch: Batch, noise: Tensor) -> Terms:
+        """`noise` is (NOISES, translations, style_dim), from N(0, 1)."""
+        count, sampled, size = self.reconstructed, self.sampled, len(batch.source)
         content = self.model.content_encoder(batch.source)
-        mean, log_variance = self.model.style_encoder(batch.source)
-        encoded = mean + noise[0] * (log_variance / 2).exp()
-        # Each translation borrows its style from the picture before it in the batch.
-        styles = torch.cat([noise[1, :sampled], mean[sampled - 1 : own - 1], mean[own:]]).detach()
+        mean, log_variance = (t.float() for t in self.model.style_encoder(batch.source))
+        encoded = _sample(mean, log_variance, noise[0, :size])
+        terms = {"kl": (mean**2 + log_variance.exp() - log_variance - 1).sum(1).mean() / 2}
+        if self.content_critic is not None:
+            terms |= content_terms(self.content_critic, content, batch)
+
+        if self.translations > 1:
+            batch = Batch(*(torch.cat([t] * self.translations) for t in batch))
+            content, mean, encoded = (
+                torch.cat([t] * self.translations) for t in (content, mean, encoded)
+            )
 
         # Both paths share one pass through the generator: reconstructions first.
         def both(same: Tensor, changed: Tensor | None = None) -> Tensor:
             return torch.cat([same[:count], same if changed is None else changed])
 
-        source = both(batch.source)
         # The sampled style's recovery trains G alone, so those rows do not reach back to Ec.
         translated = torch.cat([content[:sampled].detach(), content[sampled:]])
-        inputs = both(content, translated), both(batch.present, batch.target), both(encoded, styles)
-        terms: Terms = {}
-        if self.model.config.edits:
-            edit = self.model.generator(*inputs, source, both(batch.present))
-            drawn = _apply_with_open_gradients(edit, source)
-            terms |= self._edit_terms(edit, source)
-        else:
-            drawn = self.model.generator(*inputs)
-
-        distance = (drawn - source).abs().mean((1, 3))
-        kl = (mean**2 + log_variance.exp() - log_variance - 1).sum(1).mean() / 2
-        terms["reconstruction"] = weights.reconstruction * distance[:count].mean()
-        terms["kl"] = weights.kl * kl
+        source = both(batch.source)
+        drawn, edit = self._draw(
+            both(content, translated),
+            both(batch.present, batch.target),
+            both(encoded, self._styles(batch, mean, noise)),
+            source,
+            both(batch.present),
+        )
+        fake, distance = drawn[count:], (drawn - source).abs().mean((1, 3))
+        terms["reconstruction"] = distance[:count].mean()
         terms["stay"] = (batch.stay * distance[count:]).mean()
-        return Forward(terms, drawn[count:], content, styles[:sampled])
+        if edit is not None:
+            terms |= self._edit_terms(edit, source)
 
-    def recovery_terms(self, forward: Forward) -> tuple[Tensor, Tensor]:
-        """The style's recovery, which trains G alone, and the content's, which trains Ec alone."""
-        recovered = _frozen(self.model.style_encoder, forward.fake[: self.sampled])[0]
-        style = self.weights.style_recovery * F.l1_loss(recovered, forward.sampled_style)
-        if not self.weights.content_recovery:
-            return style, torch.zeros_like(style)
-        recovered = self.model.content_encoder(forward.fake.detach())
-        content = F.l1_loss(recovered, forward.content.detach())
-        return style, self.weights.content_recovery * content
+        # An answer is right only in its own style.
+        borrowed = F.pad(
+            batch.answered[sampled : self.restyled], (sampled, len(fake) - self.restyled)
+        )
+        terms["paired"] = mean_where((fake - batch.real).abs(), borrowed)
+        if "detail" in self.used:
+            change = fake - batch.source
+            terms["detail"] = change.diff(dim=2).abs().mean() + change.diff(dim=3).abs().mean()
+        terms |= self.critic(batch._replace(answered=borrowed), fake)
+        first = Batch(*(t[:sampled] for t in batch))
+        codes = content[:sampled].detach(), encoded[:sampled], noise[:, :sampled]
+        return terms | self._sampled_terms(first, fake[:sampled], *codes)
+
+    def _styles(self, batch: Batch, mean: Tensor, noise: Tensor) -> Tensor:
+        rows = slice(self.sampled, self.restyled)
+        if self.borrow == "neighbour" or self.sampled == self.restyled:
+            borrowed = mean.roll(1, 0)[rows].detach()
+        else:
+            centre, log_variance = self.model.style_encoder(batch.real[rows])
+            borrowed = _sample(centre.float(), log_variance.float(), noise[3, rows])
+        return torch.cat([noise[1, : self.sampled], borrowed, mean[self.restyled :].detach()])
+
+    def _draw(
+        self, content: Tensor, domain: Tensor, style: Tensor, image: Tensor, present: Tensor
+    ) -> tuple[Tensor, Edit | None]:
+        if not self.model.config.edits:
+            return self.model.generator(content, domain, style).float(), None
+        told = present if self.knows_present else torch.zeros_like(present)
+        # Half precision could not tell a warp's sampling positions apart.
+        edit = Edit(*(t.float() for t in self.model.generator(content, domain, style, image, told)))
+        warped = edit.warp(image) if self.warps else image
+        # `edit.apply`, with the gradients of a mask that is never quite shut.
+        paint = edit.colour - warped
+        soft = edit.mask_logit.sigmoid() * paint
+        return warped + soft + (edit.mask * paint - soft).detach(), edit
+
+    def _sampled_terms(
+        self, batch: Batch, fake: Tensor, content: Tensor, encoded: Tensor, noise: Tensor
+    ) -> Terms:
+        """What is asked of the translations in a sampled style alone."""
+        terms, style, other_style = {}, noise[1], noise[2]
+        if "style_recovery" in self.used:
+            recovered = frozen(self.model.style_encoder, fake)[0]
+            terms["style_recovery"] = (recovered - style).abs().mean()
+        if "content_recovery" in self.used:
+            recovered = self.model.content_encoder(fake.detach())
+            terms["content_recovery"] = (recovered.float() - content).abs().mean()
+        if "cycle" in self.used:
+            recovered = self.model.content_encoder(fake)
+            back, _ = self._draw(recovered, batch.present, encoded, fake, batch.target)
+            terms["cycle"] = (back - batch.source).abs().mean()
+        if "diversity" in self.used:
+            other, _ = self._draw(content, batch.target, other_style, batch.source, batch.present)
+            apart = (fake - other).abs().mean() + DIVERSITY_EPSILON
+            terms["diversity"] = (style - other_style).abs().mean() / apart
+        return terms
 
     def _edit_terms(self, edit: Edit, source: Tensor) -> Terms:
-        weights, count = self.weights, self.reconstructed
+        count = self.reconstructed
         # A shut mask reconstructs for free, so it is the colour that has to prove the codes.
         miss = (edit.colour - source).abs().mean((1, 2, 3))
-        excess = F.relu(edit.mask_logit.abs() - MASK_LOGIT_RANGE)
-        roughness = edit.flow.diff(dim=2).square().mean() + edit.flow.diff(dim=3).square().mean()
-        return {
-            "colour": weights.colour * (miss[count:].mean() + 2 * miss[:count].mean()),
-            "mask_range": weights.mask_range * excess.square().mean(),
-            "flow_size": weights.flow_size * edit.flow.abs().mean(),
-            "flow_roughness": weights.flow_roughness * roughness,
+        terms = {
+            "colour": miss[count:].mean() + 2 * miss[:count].mean(),
+            "mask_range": F.relu(edit.mask_logit.abs() - MASK_LOGIT_RANGE).square().mean(),
         }
+        if self.warps:
+            terms["flow_size"] = edit.flow.abs().mean()
+            terms["flow_roughness"] = (
+                edit.flow.diff(dim=2).square().mean() + edit.flow.diff(dim=3).square().mean()
+            )
+        return terms
 
 
-def _apply_with_open_gradients(edit: Edit, image: Tensor) -> Tensor:
-    """`edit.apply`, with the gradients of a mask that is never quite shut."""
-    warped = edit.warp(image)
-    paint = edit.colour - warped
-    soft = edit.mask_logit.sigmoid() * paint
-    return warped + soft + (edit.mask * paint - soft).detach()
-
-
-def content_losses(
-    discriminator: ContentDiscriminator, content: Tensor, batch: Batch
-) -> tuple[Tensor, Tensor]:
+def content_terms(discriminator: ContentDiscriminator, content: Tensor, batch: Batch) -> Terms:
     """Dc's least-squares loss, and that of the encoder, which wants Dc unable to tell."""
-    scores = discriminator(content.repeat(2, 1, 1, 1), torch.cat([batch.present, batch.target]))
-    own, other = scores.chunk(2)
-    return (own - 1).square().mean() + other.square().mean(), (scores - 0.5).square().mean()
+    twice, domains = torch.cat([content, content]), torch.cat([batch.present, batch.target])
+    own, other = discriminator(twice.detach(), domains).float().chunk(2)
+    return {
+        "content_critic": (own - 1).square().mean() + mean_where(other.square(), batch.changed),
+        "content_adversarial": (frozen(discriminator, twice, domains).float() - 0.5)
+        .square()
+        .mean(),
+    }

@@ -1,55 +1,90 @@
 """The stage that trains the face reader. It learns alignment from crops misplaced on purpose."""
 
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
+from dmit_core.checkpoint import Tensors, under
+from dmit_core.data.celeba import LANDMARKS_LIST
+from dmit_core.data.dataset import Dataset, Picture
 from dmit_core.reader import POSE_UNIT, FaceReader
-from dmit_core.training.celeba import LabelledFaces
 from dmit_core.training.crops import Pose, crop, random_pose, to_tensor, vary
-from dmit_core.training.loop import Stage
+from dmit_core.training.machine import Machine
 from dmit_core.training.recipe import ReaderRecipe
+from dmit_core.training.stage import Stage
+
+log = logging.getLogger(__name__)
 
 NOT_FACE_SHARE = 0.125
+USUAL_TURN = 0.1  # for a face that the list of landmarks leaves out
+
+
+class ReaderBatch(NamedTuple):
+    crops: Tensor  # the faces first
+    labels: Tensor  # of the faces alone
+    poses: Tensor
+    turns: Tensor
 
 
 class ReaderStage(Stage):
-    def __init__(
-        self, faces: LabelledFaces, recipe: ReaderRecipe, size: int, device: torch.device
-    ) -> None:
-        super().__init__()
-        self.faces, self.recipe, self.size, self.device = faces, recipe, size, device
-        self.result = FaceReader(faces.labels.shape[1], size, recipe.width, recipe.shrink)
-        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def __init__(self, faces: Dataset, recipe: ReaderRecipe, size: int, machine: Machine) -> None:
+        super().__init__(machine)
+        self.draw = ReaderSampler(faces, recipe, size).draw
+        self.result = FaceReader(len(faces.domains), size, recipe.width, recipe.shrink)
+        machine.place(self)
         self.optimisers = [
             torch.optim.AdamW(self.parameters(), recipe.learning_rate, weight_decay=0.1, fused=True)
         ]
 
-    def step(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        chosen = rng.integers(len(self.faces.paths), size=self.recipe.batch)
+    def losses(self, batch: ReaderBatch) -> Tensors:
+        with self.machine.autocast():
+            attributes, pose, face = (output.float() for output in self.result(batch.crops))
+        count = len(batch.labels)
+        is_face = (torch.arange(len(face), device=face.device) < count).float()
+        return {
+            "attributes": 3 * F.binary_cross_entropy_with_logits(attributes[:count], batch.labels),
+            "pose": 2 * F.l1_loss(pose[:count, :4], batch.poses) / POSE_UNIT,
+            "turn": 0.5 * F.mse_loss(pose[:count, 4], batch.turns) / POSE_UNIT**2,
+            "face": F.binary_cross_entropy_with_logits(face[:, 0], is_face),
+        }
+
+    def start_from(self, tensors: Tensors, source: Path) -> None:
+        try:
+            self.result.load_state_dict(under("result.", tensors))
+        except RuntimeError as error:
+            raise ValueError(f"{source} holds no reader like the recipe's") from error
+
+
+class ReaderSampler:
+    def __init__(self, faces: Dataset, recipe: ReaderRecipe, size: int) -> None:
+        self.faces, self.recipe, self.size = faces, recipe, size
+        turns = [example.turn for example in faces.examples]
+        if not (known := any(turn is not None for turn in turns)):
+            log.warning(
+                "there is no %s.txt, so edits will not fade on turned heads", LANDMARKS_LIST
+            )
+        self.turns = torch.tensor([USUAL_TURN * known if t is None else t for t in turns])
+
+    def draw(self, rng: np.random.Generator) -> ReaderBatch:
+        chosen = rng.integers(len(self.faces), size=self.recipe.batch)
         count = len(chosen) - int(len(chosen) * NOT_FACE_SHARE)
         # Rough crops, as a detector gives them, and near ones, as a second look gets them.
         poses = [random_pose(rng, self.recipe.pose_spread * rng.uniform(0.1, 1.3)) for _ in chosen]
         poses[count:] = [_missed_pose(rng) for _ in chosen[count:]]
         crops = [self._crop(face, pose, rng) for face, pose in zip(chosen, poses, strict=True)]
-        attributes, pose, face = self.result(to_tensor(crops).to(self.device))
+        labels = torch.from_numpy(self.faces.labels[chosen[:count]])
+        true_poses, turns = (
+            torch.tensor(poses[:count]).float(),
+            self.turns[torch.from_numpy(chosen[:count])],
+        )
+        return ReaderBatch(to_tensor(crops), labels, true_poses, turns)
 
-        labels = torch.from_numpy(self.faces.labels[chosen[:count]]).to(self.device)
-        true_pose = torch.tensor(poses[:count], dtype=pose.dtype, device=self.device)
-        is_face = (torch.arange(len(chosen), device=self.device) < count).float()
-        losses = {
-            "attributes": 3 * F.binary_cross_entropy_with_logits(attributes[:count], labels),
-            "pose": 2 * F.l1_loss(pose[:count, :4], true_pose) / POSE_UNIT,
-            "face": F.binary_cross_entropy_with_logits(face[:, 0], is_face),
-        }
-        self.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
-        self.optimisers[0].step()
-        return losses
-
-    def _crop(self, index: int, pose: Pose, rng: np.random.Generator) -> NDArray[np.uint8]:
+    def _crop(self, index: int, pose: Pose, rng: np.random.Generator) -> Picture:
         picture = vary(self.faces.picture(index), rng)
         # The smeared edges of a misplaced crop would give its pose away; so move the edges.
         top, side = rng.integers(0, 45), rng.integers(0, 35)

@@ -1,91 +1,142 @@
 """The stage that trains the encoders and the generator against the discriminators."""
 
 import copy
-from operator import attrgetter
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dmit_core.discriminators import ContentDiscriminator
-from dmit_core.layers import add_spectral_norm
-from dmit_core.networks import DMIT
-from dmit_core.training.backbone import Backbone, download_resnet18
-from dmit_core.training.batches import Batch, BatchSampler
-from dmit_core.training.celeba import LabelledFaces
-from dmit_core.training.critics import FeatureCritic, PaperCritic
-from dmit_core.training.loop import Stage
-from dmit_core.training.objective import Objective, content_losses
-from dmit_core.training.recipe import TranslatorRecipe
+from dmit_core.checkpoint import Tensors, under
+from dmit_core.data.dataset import Dataset, Picture
+from dmit_core.networks import DMIT, EditingGenerator
+from dmit_core.pretrained import download_resnet18
+from dmit_core.text import TextEncoding
+from dmit_core.training.backbone import Backbone
+from dmit_core.training.batches import Batch, CaptionSampler, DomainSampler
+from dmit_core.training.critics import FeatureCritic, Features, PaperCritic
+from dmit_core.training.crops import to_pictures
+from dmit_core.training.face_batches import FaceSampler
+from dmit_core.training.face_critic import FaceCritic
+from dmit_core.training.machine import Machine
+from dmit_core.training.objective import NOISES, Objective
+from dmit_core.training.recipe import Recipe
+from dmit_core.training.sentences import sentence_domains
+from dmit_core.training.spectral import SpectralNorms
+from dmit_core.training.stage import Stage
+
+log = logging.getLogger(__name__)
+
+PREVIEW_ROWS, PREVIEW_STYLES = 8, 3
 
 
 class TranslatorStage(Stage):
     def __init__(
-        self, faces: LabelledFaces, recipe: TranslatorRecipe, size: int, device: torch.device
+        self, data: Dataset, whole: Recipe, machine: Machine, text: TextEncoding | None = None
     ) -> None:
-        super().__init__()
-        self.recipe, self.device = recipe, device
-        self.sampler = BatchSampler(faces, recipe, size)
+        super().__init__(machine)
+        assert whole.translator
+        recipe, self.knows_present = whole.translator, whole.reader is not None
+        if text:
+            domains = sentence_domains(data, text)
+            self.draw = CaptionSampler(data, recipe, whole.data, whole.size, domains).draw
+        else:
+            recipe = replace(recipe, network=replace(recipe.network, domain_dim=len(data.domains)))
+            if whole.data.layout == "celeba":
+                self.draw = FaceSampler(data, recipe, whole.size).draw
+            else:
+                self.draw = DomainSampler(data, recipe, whole.data, whole.size).draw
+        self.recipe = recipe
+        self.loss_weights = asdict(recipe.losses) | {"stay": 1, "critic": 1, "content_critic": 1}
+
         model = DMIT(recipe.network)
-        self.result = copy.deepcopy(model).requires_grad_(False)  # a running average
+        if isinstance(model.generator, EditingGenerator) and not recipe.warp:
+            model.generator.flow.requires_grad_(False).weight.zero_()
+        self.result: DMIT = copy.deepcopy(model).eval().requires_grad_(False)  # a running average
+        critic = self._build_critic(data, whole)
+        self.objective = Objective(model, critic, recipe, knows_present=self.knows_present)
+        normalised = ["content_critic.", "critic.discriminators.", "critic.heads."]
         if recipe.network.spectral_norm:
-            add_spectral_norm(model)
-        self.objective = Objective(model, recipe)
-        self.content_critic = ContentDiscriminator(recipe.network)
-        self.critic = self._build_critic(size)
-        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.model_weights = list(model.parameters())
-        critics = [*self.critic.parameters(), *self.content_critic.parameters()]
-        self.critic_weights = [weight for weight in critics if weight.requires_grad]
+            normalised.append("model.")
+        self.spectral = SpectralNorms(self.objective, tuple(normalised))
+        machine.place(self)
+        self._average(1)
+        if machine.compiled:
+            self.objective.compile(dynamic=False)
+
+        learning: Tensors = {n: w for n, w in self.objective.named_parameters() if w.requires_grad}
+        critics = [weight for name, weight in learning.items() if not name.startswith("model.")]
         self.optimisers = [
             torch.optim.Adam(weights, rate, betas=(0.5, 0.999), fused=True)
             for weights, rate in (
-                (self.model_weights, recipe.learning_rate),
-                (self.critic_weights, recipe.critic_learning_rate),
+                (list(under("model.", learning).values()), recipe.learning_rate),
+                (critics, recipe.critic_learning_rate),
             )
         ]
 
-    def _build_critic(self, size: int) -> nn.Module:
+    def _build_critic(self, data: Dataset, whole: Recipe) -> nn.Module:
+        network = self.recipe.network
         if self.recipe.critic == "paper":
-            return PaperCritic(self.recipe.network)
+            return PaperCritic(network, self.recipe.sampled)
         rng = np.random.default_rng(self.recipe.seed)
-        examples = torch.cat([self.sampler.draw(rng).real for _ in range(8)])
-        backbone = Backbone(download_resnet18())
-        return FeatureCritic(backbone, self.recipe.network.domain_dim, size, examples)
+        examples = torch.cat([self.draw(rng).real for _ in range(8)])
+        features = Features(Backbone(data.backbone or download_resnet18()), examples)
+        if whole.data.layout == "celeba":
+            return FaceCritic(features, whole.size)
+        return FeatureCritic(features, network.domain_dim, sentences=not data.groups)
 
-    def losses(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        """The model's weighted terms, and the discriminators' loss."""
-        noise = torch.randn(2, len(batch.source), self.recipe.network.style_dim, device=self.device)
-        forward = self.objective(batch, noise)
-        verdict = self.critic(batch, forward.fake, self.objective.sampled)
-        telling, hiding = content_losses(self.content_critic, forward.content, batch)
-        style_recovery, content_recovery = self.objective.recovery_terms(forward)
-        terms = forward.terms | {
-            "adversarial": self.recipe.losses.adversarial * verdict.adversarial_loss,
-            "attribute": self.recipe.losses.attribute * verdict.attribute_loss,
-            "content_adversarial": self.recipe.losses.content_adversarial * hiding,
-            "style_recovery": style_recovery,
-            "content_recovery": content_recovery,
-        }
-        return terms, verdict.critic_loss + telling
+    def losses(self, batch: Batch) -> Tensors:
+        shape = NOISES, len(batch.source) * self.recipe.translations, self.recipe.network.style_dim
+        noise = torch.randn(shape, device=self.machine.device)
+        self.spectral.refine()
+        weights = self.spectral()
+        with self.machine.autocast():
+            terms = torch.func.functional_call(self.objective, weights, (batch, noise))
+        return {k: self.loss_weights[k] * term for k, term in terms.items() if self.loss_weights[k]}
 
-    def backward(self, terms: dict[str, Tensor], critic_loss: Tensor) -> None:
-        """Both sides learn from one forward pass, each from its own loss alone."""
-        self.zero_grad()
-        critic_loss.backward(inputs=self.critic_weights, retain_graph=True)
-        torch.stack(list(terms.values())).sum().backward(inputs=self.model_weights)
-
-    def step(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        batch = Batch(*(tensor.to(self.device) for tensor in self.sampler.draw(rng)))
-        terms, critic_loss = self.losses(batch)
-        self.backward(terms, critic_loss)
-        for optimiser in self.optimisers:
-            optimiser.step()
-        self._average(1 / min(1 + index / 4, self.recipe.average_steps))
-        return terms | {"critic": critic_loss}
+    def update(self, index: int) -> None:
+        model, critics = self.optimisers
+        self.scaler.step(critics)
+        if index >= self.recipe.critic_head_start:
+            self.scaler.step(model)
+            self._average(1 / min(1 + index / 4, self.recipe.average_steps))
 
     @torch.no_grad()
     def _average(self, rate: float) -> None:
-        # Read as an attribute, a weight comes with its spectral norm already applied.
-        for name, average in self.result.named_parameters():
-            average.lerp_(attrgetter(name)(self.objective.model), rate)
+        weights: Tensors = dict(self.objective.model.named_parameters())
+        weights |= under("model.", self.spectral("model."))
+        torch._foreach_lerp_(list(self.result.parameters()), list(weights.values()), rate)
+
+    def start_from(self, tensors: Tensors, source: Path) -> None:
+        """Layers that take the domain start anew if it has another size."""
+        model, own = under("result.", tensors), self.objective.state_dict()
+        given = under("objective.", tensors) | {f"model.{k}": v for k, v in model.items()}
+        fitting = {k: v for k, v in given.items() if k in own and v.shape == own[k].shape}
+        if not self.recipe.warp:
+            fitting.pop("model.generator.flow.weight", None)
+        anew = under("model.", own).keys() - under("model.", fitting).keys()
+        free = {"generator.biases.weight", "generator.flow.weight"}
+        if model.keys() != under("model.", own).keys() or anew - free:
+            raise ValueError(f"{source} holds another network than the recipe's")
+        if "generator.biases.weight" in anew:
+            log.info("%s has another number of domains: their weights start anew", source)
+        self.objective.load_state_dict(fitting, strict=False)
+        self.spectral.settle()
+        self._average(1)
+
+    @torch.no_grad()
+    def preview(self) -> Picture:
+        """A row for each picture: itself, redrawn, then translated in its own and other styles."""
+        rng, model = np.random.default_rng(self.recipe.seed), self.result
+        batches = [self.draw(rng) for _ in range(-(-PREVIEW_ROWS // self.recipe.batch))]
+        rows = (torch.cat(field)[:PREVIEW_ROWS] for field in zip(*batches, strict=True))
+        batch: Batch = self.machine.receive(Batch(*rows))
+        own = model.style_encoder(batch.source)[0]
+        sampled = torch.from_numpy(rng.normal(size=(PREVIEW_STYLES, *own.shape))).to(own)
+        requests = [(batch.present, own), *((batch.target, s) for s in (own, *sampled))]
+        requests.append((batch.target, model.style_encoder(batch.real)[0]))
+        present = batch.present * self.knows_present
+        drawn = [model.translate(batch.source, *request, present) for request in requests]
+        return np.concatenate(to_pictures(torch.cat([batch.source, *drawn, batch.real], dim=3)))

@@ -4,9 +4,11 @@ import torch
 
 from dmit_core.config import PRESETS
 from dmit_core.discriminators import ContentDiscriminator, ImageDiscriminator
-from dmit_core.layers import CentralBiases, add_spectral_norm
+from dmit_core.layers import CentralBiases
 from dmit_core.networks import DMIT, Edit
 from dmit_core.norm import FusedNorm
+from dmit_core.training.cpu_norm import CpuNorm
+from dmit_core.training.spectral import SpectralNorms
 
 
 @pytest.mark.parametrize("slope", [0.0, 0.2, 1.0])
@@ -21,6 +23,15 @@ def test_fused_norm_equals_its_formula(slope, across_channels):
     norm = FusedNorm(slope, across_channels=across_channels)
     result = norm(*map(torch.from_numpy, (x, scale, bias, residual)))
     np.testing.assert_allclose(result, np.where(y < 0, slope * y, y) + residual, atol=1e-12)
+
+
+@pytest.mark.parametrize("across_channels", [False, True])
+def test_the_cpus_training_norm_equals_the_plain_one(across_channels):
+    torch.manual_seed(0)
+    x, direction = (3 + torch.randn(2, 4, 5, 7)).requires_grad_(), torch.randn(2, 4, 5, 7)
+    results = [kind(0.2, across_channels=across_channels)(x) for kind in (CpuNorm, FusedNorm)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, direction) for y in results))
 
 
 def test_the_paper_preset_has_the_papers_shapes():
@@ -47,10 +58,23 @@ def test_both_discriminators_depend_on_the_domain():
 
 
 def test_spectral_norm_treats_each_cbin_as_its_own_layer():
-    biases = CentralBiases(10, [4, 6])
-    add_spectral_norm(biases)
-    norms = [torch.linalg.svdvals(rows)[0].item() for rows in biases.weight.split([4, 4, 6, 6])]
+    weight = SpectralNorms(torch.nn.Sequential(CentralBiases(10, [4, 6])), ("0",))()["0.weight"]
+    norms = [torch.linalg.svdvals(rows)[0].item() for rows in weight.split([4, 4, 6, 6])]
     assert norms == pytest.approx([1] * 4, abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+def test_spectral_norm_equals_pytorchs_in_value_and_gradient(kind):
+    torch.manual_seed(0)
+    layer = kind(3, 5, 3)
+    norms = SpectralNorms(torch.nn.Sequential(layer), ("0",))
+    norms.refine(500)
+    ours, direction = norms()["0.weight"], torch.randn_like(layer.weight)
+    (our_gradient,) = torch.autograd.grad(ours, layer.weight, direction)
+    theirs = torch.nn.utils.parametrizations.spectral_norm(layer, n_power_iterations=500).weight
+    theirs.backward(direction)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(our_gradient, layer.parametrizations.weight.original.grad)
 
 
 def test_an_edit_warps_then_paints():

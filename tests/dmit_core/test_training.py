@@ -1,93 +1,153 @@
-from dataclasses import replace
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from PIL import Image
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dmit_core import train
-from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint
-from dmit_core.training import loop, translator
-from dmit_core.training.celeba import read_celeba
-from dmit_core.training.recipe import RECIPES, LossWeights, load_recipe
-from dmit_core.training.translator import TranslatorStage
+from dmit_core import checkpoint, train
+from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, under
+from dmit_core.networks import Generator
+from dmit_core.training.crops import to_pictures, to_tensor
 from engine import Translator
 from export import onnx
+from export.runs import read_run
+from tests.dmit_core.helpers import blueness, tinted, write_tinted
 from tests.helpers import noise
 
-CPU = torch.device("cpu")
-RECIPE = """
-size = 64
-licence = "test"
-[reader]
-steps = 2
-batch = 8
-learning_rate = 1e-3
-width = 4
+ROOT = Path(__file__).parents[2]
+TINY = """
+size = 32
+[data]
+layout = "folders"
+domains = ["red", "blue"]
 [translator]
 steps = 4
 batch = 4
-learning_rate = 1e-3
+learning_rate = 2e-3
+critic_learning_rate = 2e-3
+average_steps = 5
 [translator.network]
 preset = "compact"
-domain_dim = 12
-widths = [8, 8, 8]
+widths = [8, 8]
+style_widths = [4, 4]
 generator_blocks = 1
-spectral_norm = true
-dropout = 0.5
+critic_width = 8
+critic_blocks = 1
+content_critic_width = 8
+content_critic_blocks = 1
 """
+NOISY = "translator.network.spectral_norm=true", "translator.network.dropout=0.5"
+FACES = "data.layout=celeba", "reader={steps=2, batch=8, learning_rate=1e-3, width=4}"
 
 
 @pytest.fixture
-def recipe_file(tmp_path):
-    (tmp_path / "tiny.toml").write_text(RECIPE)
-    return tmp_path / "tiny.toml"
+def arguments(tmp_path, folders):
+    (tmp_path / "tiny.toml").write_text(TINY)
+
+    def build(output, *options, data=folders):
+        """An option with = in it is a setting."""
+        words = [f"--set={o}" if "=" in str(o) else str(o) for o in options]
+        places = ["--data", str(data), "-o", str(tmp_path / output)]
+        return [str(tmp_path / "tiny.toml"), *places, "--precision", "fp32", *words]
+
+    return build
 
 
-def random_resnet18():
-    weights = {}
-
-    def add(conv, norm, outputs, inputs, side):
-        fan_in = inputs * side**2
-        weights[f"{conv}.weight"] = torch.randn(outputs, inputs, side, side) / fan_in**0.5
-        for name, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
-            weights[f"{norm}.{name}"] = torch.full((outputs,), float(value))
-
-    add("conv1", "bn1", 64, 3, 7)
-    for stage, (inputs, width) in enumerate([(64, 64), (64, 128), (128, 256)], 1):
-        for block in (f"layer{stage}.0", f"layer{stage}.1"):
-            add(f"{block}.conv1", f"{block}.bn1", width, inputs, 3)
-            add(f"{block}.conv2", f"{block}.bn2", width, width, 3)
-            if inputs != width:
-                add(f"{block}.downsample.0", f"{block}.downsample.1", width, inputs, 1)
-            inputs = width
-    return weights
+def saved(folder, name=TRANSLATOR_FILE):
+    return load_checkpoint(folder / name)[0]
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(celeba, recipe_file, tmp_path, monkeypatch):
-    recipe = load_recipe(str(recipe_file))
-    train.run(recipe, celeba, tmp_path / "whole", CPU)
-    step = TranslatorStage.step
+def start(*command):
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+    return subprocess.Popen([sys.executable, *command], env=environment, stderr=subprocess.PIPE)
 
-    def stop_at_two(self, index, rng):
-        if index == 2:
-            raise KeyboardInterrupt
-        return step(self, index, rng)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "SAVE_SECONDS", 0)
-        patch.setattr(TranslatorStage, "step", stop_at_two)
-        train.run(recipe, celeba, tmp_path / "broken", CPU)
-    assert load_checkpoint(tmp_path / "broken" / TRANSLATOR_FILE)[1]["step"] == 2
-    train.run(recipe, celeba, tmp_path / "broken", CPU)
+@pytest.mark.parametrize("conditioned", [True, False])
+def test_training_moves_pictures_to_their_domain(arguments, tmp_path, monkeypatch, conditioned):
+    if not conditioned:  # the same check has to fail when G cannot see the domain
+        decode = Generator.decode
+        cut = torch.tensor([0.0] * 4 + [1.0] * 8)
+        monkeypatch.setattr(Generator, "decode", lambda g, c, code: decode(g, c, code * cut))
+    losses = "attribute=5, mask_range=0.5, reconstruction=2, content_adversarial=0"
+    settings = (
+        f"translator={{steps=80, own_style_share=0.5, critic='features', losses={{{losses}}}}}"
+    )
+    assert train.main(arguments("run", settings)) == 0
+    model, reached = read_run(tmp_path / "run").network, []
+    for tint in ("red", "blue"):
+        image = to_tensor([np.asarray(tinted(tint, seed, (32, 32))) for seed in range(900, 904)])
+        red, blue = (
+            to_pictures(model.translate(image, d, model.style_encoder(image)[0], 0 * d))
+            for d in torch.eye(2)[:, None].expand(2, 4, 2)
+        )
+        # Each picture has to end on both sides of grey, whichever side it began on.
+        reached += [blueness(r) < -15 and blueness(b) > 15 for r, b in zip(red, blue, strict=True)]
+    assert reached == [conditioned] * 8
+
+
+def test_a_killed_run_resumes_to_the_same_weights(arguments, tmp_path):
+    options = *NOISY, "translator.steps=40", "--no-tensorboard"
+    path = tmp_path / "broken" / TRANSLATOR_FILE
+    with start("-m", "dmit_core.train", *arguments("broken", *options, "--save-seconds", 0)) as run:
+        while not path.exists() and run.poll() is None:
+            time.sleep(0.01)
+        run.kill()
+    assert 0 < load_checkpoint(path)[1]["step"] < 40
+    assert train.main(arguments("broken", *options, "--workers", 1)) == 0
+    assert train.main(arguments("whole", *options)) == 0
+    torch.testing.assert_close(
+        saved(tmp_path / "broken"), saved(tmp_path / "whole"), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_run_in_timed_pieces_equals_a_whole_one(arguments, celeba, tmp_path, capsys, precision):
+    options = *NOISY, *FACES, "--precision", precision, "--no-tensorboard"
+    assert train.main(arguments("whole", *options, data=celeba)) == 0
+    for _ in range(5):  # each takes one step, and a stage's last step leads into the next stage
+        assert train.main(arguments("pieces", *options, "--minutes", 0, data=celeba)) == 0
+    assert capsys.readouterr().err.count("time is up") == 4
     for name in (READER_FILE, TRANSLATOR_FILE):
-        whole, resumed = (load_checkpoint(tmp_path / run / name)[0] for run in ("whole", "broken"))
-        torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+        whole, pieces = (saved(tmp_path / run, name) for run in ("whole", "pieces"))
+        torch.testing.assert_close(pieces, whole, rtol=0, atol=0)
 
 
-def test_train_export_and_run(celeba, recipe_file, tmp_path):
-    assert train.main([str(recipe_file), "--data", str(celeba), "-o", str(tmp_path / "run")]) == 0
+def test_two_processes_end_with_the_same_weights(arguments, tmp_path):
+    (tmp_path / "each.py").write_text(
+        "import os, sys\n"
+        "from safetensors.torch import save_file\n"
+        "from dmit_core import train\n"
+        "from dmit_core.training import loop\n"
+        "def keep(stage, path, *_):\n"
+        "    weights = {name: t.contiguous() for name, t in stage.state_dict().items()}\n"
+        "    save_file(weights, path.with_name(os.environ['RANK']))\n"
+        "    save(stage, path, *_)\n"
+        "save, loop._save = loop._save, keep\n"
+        "sys.exit(train.main())\n"
+    )
+    options = *NOISY, "--no-tensorboard", "--device", "cpu"
+    launch = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    with start(
+        *launch, "--nproc-per-node=2", tmp_path / "each.py", *arguments("two", *options)
+    ) as run:
+        assert b"finished" in run.stderr.read()
+    first, second = (load_file(tmp_path / "two" / rank) for rank in "01")
+    assert train.main(arguments("one", *options)) == 0
+    two, one = saved(tmp_path / "two"), saved(tmp_path / "one")
+    torch.testing.assert_close(second, first, rtol=0, atol=0)
+    torch.testing.assert_close({name: two[name] for name in first}, first, rtol=0, atol=0)
+    assert not torch.equal(one["result.generator.head.weight"], two["result.generator.head.weight"])
+
+
+def test_a_face_model_trains_exports_and_runs(arguments, celeba, tmp_path):
+    assert train.main(arguments("run", *FACES, "size=64", data=celeba)) == 0
     assert onnx.main([str(tmp_path / "run"), "-o", str(tmp_path / "bundle")]) == 0
     with Translator(tmp_path / "bundle") as engine:
         image = noise(64, 64, 3)
@@ -97,60 +157,74 @@ def test_train_export_and_run(celeba, recipe_file, tmp_path):
     assert (smiling != blond).any()
 
 
-@pytest.mark.parametrize(
-    ("term", "trained"),
-    [
-        ("reconstruction", {"content_encoder", "style_encoder", "generator"}),
-        ("kl", {"style_encoder"}),
-        ("content_adversarial", {"content_encoder"}),
-        ("adversarial", {"content_encoder", "generator"}),
-        ("style_recovery", {"generator"}),
-        ("content_recovery", {"content_encoder"}),
-    ],
-)
-@pytest.mark.parametrize("edits", [False, True])
-def test_each_term_trains_its_own_networks(celeba, recipe_file, term, trained, edits):
-    recipe = load_recipe(str(recipe_file)).translator
-    recipe = replace(recipe, network=replace(recipe.network, edits=edits), losses=LossWeights())
-    stage = TranslatorStage(read_celeba(celeba, "train"), recipe, 64, CPU)
-    terms, critic_loss = stage.losses(stage.sampler.draw(np.random.default_rng(0)))
-    stage.backward({name: loss * (name == term) for name, loss in terms.items()}, 0 * critic_loss)
-    weights = stage.objective.model.named_parameters()
-    assert {name.split(".")[0] for name, weight in weights if weight.grad.any()} == trained
+def test_the_engine_draws_what_a_folders_run_draws(arguments, tmp_path):
+    additive = "translator.network.additive=true", "translator.warp=false"
+    assert train.main(arguments("run", *additive, "--domains", "warm,cool")) == 0
+    assert onnx.main([str(tmp_path / "run"), "-o", str(tmp_path / "bundle")]) == 0
+    picture, style = np.asarray(tinted("red", 900, (32, 32))), torch.ones(1, 8)
+    model, cool = read_run(tmp_path / "run").network, torch.tensor([[0.0, 1.0]])
+    (expected,) = to_pictures(model.translate(to_tensor([picture]), cool, style, 0 * cool))
+    with Translator(tmp_path / "bundle", precision="fp32") as engine:
+        result = engine.translate(picture, domain="cool", style=style[0].numpy())
+    np.testing.assert_allclose(result, expected, atol=1)
+    assert np.abs(result - picture.astype(int)).max() > 5
+
+    # The bundle can be fine-tuned, as the run can.
+    options = *additive, "translator.steps=0", "--from", tmp_path / "bundle"
+    assert train.main(arguments("tuned", *options)) == 0
+    torch.testing.assert_close(under("result.", saved(tmp_path / "tuned")), model.state_dict())
 
 
-def test_the_faces_recipe_lowers_its_losses(celeba, monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(translator, "download_resnet18", random_resnet18)
-    recipe = load_recipe("faces").translator
-    # While the two sides fight, neither one's loss has to fall.
-    recipe = replace(recipe, losses=replace(recipe.losses, adversarial=0, attribute=0))
-    stage = TranslatorStage(read_celeba(celeba, "train"), recipe, 64, CPU)
-    losses = [stage.step(index, np.random.default_rng(0)) for index in range(30)]
-    for name in ("reconstruction", "colour", "critic"):
-        assert losses[-1][name] < 0.9 * losses[0][name], name
+def test_fine_tuning_starts_from_the_other_runs_weights(arguments, tmp_path, capsys):
+    assert train.main(arguments("first")) == 0
+    for seed, name in enumerate(["dawn", "noon", "dusk"]):
+        write_tinted(tmp_path / "three" / name, "red", 2, seed)
+    options = "--from", tmp_path / "first", "data.domains=[]", "translator.critic_head_start=4"
+    assert train.main(arguments("second", *options, data=tmp_path / "three")) == 0
+    first, second = (under("result.", saved(tmp_path / run)) for run in ("first", "second"))
+    changed = [name for name in first if not torch.equal(first[name], second[name])]
+    assert changed == ["generator.biases.weight"]
+    assert "another number of domains" in capsys.readouterr().err
+    wider = "--from", tmp_path / "first", "translator.network.widths=[8, 16]"
+    assert train.main(arguments("third", *wider)) == 1
+    assert "holds another network" in capsys.readouterr().err
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(celeba, recipe_file, tmp_path, capsys):
-    recipe_file.write_text(RECIPE + "[translator.losses]\nkl = inf")
-    assert train.main([str(recipe_file), "--data", str(celeba), "-o", str(tmp_path)]) == 1
+def test_a_run_leaves_samples_and_curves(arguments, tmp_path):
+    assert train.main(arguments("run", "translator.steps=20")) == 0
+    with Image.open(tmp_path / "run" / "samples" / "0000020.jpg") as grid:
+        assert grid.size == (8 * 32, 8 * 32)
+    curves = EventAccumulator(str(tmp_path / "run" / "tensorboard" / "translator")).Reload()
+    assert [event.step for event in curves.Scalars("reconstruction")] == [10, 20]
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(arguments, tmp_path, capsys):
+    assert train.main(arguments("run", "translator.losses.kl=inf")) == 1
     assert "the kl loss is inf at step 0" in capsys.readouterr().err
-    assert not (tmp_path / TRANSLATOR_FILE).exists()
+    assert not (tmp_path / "run" / TRANSLATOR_FILE).exists()
 
 
-@given(data=st.data(), value=st.sampled_from(['"text"', "[1]", "{ a = 1 }", "true", ""]))
-def test_a_recipe_with_a_wrong_value_is_refused(tmp_path_factory, data, value):
-    lines = (RECIPES / "faces.toml").read_text().splitlines()
-    numeric = [i for i, line in enumerate(lines) if " = " in line and line[-1].isdigit()]
-    chosen = data.draw(st.sampled_from(numeric))
-    lines[chosen] = f"{lines[chosen].split()[0]} = {value}"
-    path = tmp_path_factory.mktemp("recipe") / "wrong.toml"
-    path.write_text("\n".join(lines))
-    with pytest.raises(ValueError, match="is not a valid recipe"):
-        load_recipe(str(path))
+def test_a_failure_keeps_the_last_good_checkpoint(arguments, tmp_path, capsys, monkeypatch):
+    assert train.main(arguments("run")) == 0
+    path = tmp_path / "run" / TRANSLATOR_FILE
+    good = path.read_bytes()
+    assert train.main(arguments("run", "translator.steps=5", "translator.learning_rate=inf")) == 1
+    assert "a weight is not finite after step 4" in capsys.readouterr().err
+    assert train.main(arguments("run", "translator.steps=5", "--domains", "blue,red")) == 1
+    assert "trained on other domains" in capsys.readouterr().err
+
+    def fill_the_disk(tensors, partial, metadata):
+        partial.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(checkpoint, "save_file", fill_the_disk)
+    assert train.main(arguments("run", "translator.steps=5")) == 1
+    assert path.read_bytes() == good
 
 
-def test_a_misspelt_setting_is_named(recipe_file):
-    recipe_file.write_text(RECIPE.replace("dropout", "drop_out"))
-    with pytest.raises(ValueError, match="drop_out"):
-        load_recipe(str(recipe_file))
+def test_training_needs_no_tensorboard_when_told_so(arguments, monkeypatch, capsys):
+    monkeypatch.setattr(train, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", None)
+    assert train.main(arguments("run")) == 1
+    assert "--no-tensorboard" in capsys.readouterr().err
+    assert train.main(arguments("run", "--no-tensorboard")) == 0

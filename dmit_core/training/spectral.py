@@ -1,0 +1,61 @@
+"""Spectral norm, computed once a step and outside the networks.
+
+The networks stay plain, so that one set of normalised weights serves every pass of a step, and
+torch.compile sees none of the power iteration. Checkpoints export with the norm folded in.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dmit_core.checkpoint import Tensors
+from dmit_core.layers import CentralBiases
+
+FIRST_ITERATIONS = 15
+
+
+def _matrix(layer: nn.Module) -> Tensor:
+    weight = layer.get_parameter("weight")
+    return (weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight).flatten(1)
+
+
+class SpectralNorms(nn.Module):
+    """For every layer of `network` whose name begins with one of `parts`."""
+
+    def __init__(self, network: nn.Module, parts: tuple[str, ...]) -> None:
+        super().__init__()
+        kinds = nn.Conv2d | nn.ConvTranspose2d | nn.Linear | CentralBiases
+        self.layers = {
+            name: layer
+            for name, layer in network.named_modules()
+            if name.startswith(parts) and isinstance(layer, kinds) and layer.weight.requires_grad
+        }
+        for name, layer in self.layers.items():
+            if not isinstance(layer, CentralBiases):
+                self.register_buffer(name.replace(".", "/"), torch.randn(len(_matrix(layer))))
+        self.settle()
+
+    def settle(self) -> None:
+        """For weights that are new."""
+        self.refine(FIRST_ITERATIONS)
+
+    @torch.no_grad()
+    def refine(self, iterations: int = 1) -> None:
+        """Power iteration on each layer's first singular vector."""
+        for name, vector in self.named_buffers():
+            matrix = _matrix(self.layers[name.replace("/", ".")])
+            for _ in range(iterations):
+                vector.copy_(F.normalize(matrix @ (vector @ matrix), dim=0))
+
+    def forward(self, prefix: str = "") -> Tensors:
+        """The normalised weights whose names begin with `prefix`."""
+        chosen = (name for name in self.layers if name.startswith(prefix))
+        return {f"{name}.weight": self._normalised(name) for name in chosen}
+
+    def _normalised(self, name: str) -> Tensor:
+        layer = self.layers[name]
+        weight = layer.get_parameter("weight")
+        if isinstance(layer, CentralBiases):  # each CBIN's own rows, as if it had its own layer
+            parts = weight.split(layer.widths)
+            return torch.cat([part / torch.linalg.matrix_norm(part, 2) for part in parts])
+        return weight / (self.get_buffer(name.replace(".", "/")) @ _matrix(layer)).norm()
