@@ -4,7 +4,7 @@ Coordinates are those of the picture as it is shown: upright, with square pixels
 views that the networks see are ever converted to RGB, so a large frame costs no more than its face.
 """
 
-from collections.abc import Iterator
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import cv2
@@ -68,16 +68,18 @@ class Canvas:
         """Edit what `matrix` maps the overlay onto: a part of the picture, or the `whole` of it."""
         paint, cover, flow = overlay
         border = cv2.BORDER_REPLICATE if whole else cv2.BORDER_CONSTANT
+        grids = [list(alike) for _, alike in groupby(self.planes, lambda plane: plane.pixels.shape)]
         if flow is not None and (box := _extent(flow, FAINT_PIXELS)):
-            for plane in self.planes:
-                _move(plane.pixels, plane.matrix @ matrix, flow, box, border)
+            for planes in grids:
+                _move(planes, _Resampler(planes[0], matrix, box, border), flow)
         rgba = paint if cover is None else cv2.merge([paint, 255 * cover])
         if box := _extent(rgba, FAINT_LEVELS):
             linear = self.colours.from_rgb / [1, 1, 1, 255]
             values = iter(cv2.split(cv2.transform(rgba, linear[:, : rgba.shape[2]])))
-            for pixels, to_plane in self.planes:
-                paints = [next(values) for _ in range(pixels[0, 0].size)]
-                _paint(pixels, to_plane @ matrix, paints, cover, box, border, self.colours.peak)
+            for planes in grids:
+                paints = [next(values) for plane in planes for _ in range(plane.pixels[0, 0].size)]
+                resampler = _Resampler(planes[0], matrix, box, border)
+                _paint(planes, resampler, paints, cover, self.colours.peak)
 
     def _to_rgb(self, planes: list[Array]) -> Array:
         if self.is_plain_rgb:
@@ -113,10 +115,10 @@ def covered(matrix: Array, box: tuple[int, ...], shape: tuple[int, ...]) -> Wind
     return rows, columns
 
 
-def warp(pixels: Array, x: Array, y: Array | None = None) -> Array:
-    """Each pixel taken from an offset: `x` and `y`, or both in `x`."""
+def warp(pixels: Array, flow: Array) -> Array:
+    """Each pixel taken from its (x, y) offset in `flow`."""
     flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
-    return cv2.remap(pixels, x, y, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[arg-type]
+    return cv2.remap(pixels, flow, None, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
 def _sample(pixels: Array, matrix: Array, size: Size) -> Array:
@@ -156,48 +158,59 @@ def _extent(layer: Array, faint: float) -> tuple[int, ...] | None:
     return (x - 2, y - 2, width + 3, height + 3) if width else None
 
 
-def _strips(
-    layers: list[Array], matrix: Array, window: Window, border: int
-) -> Iterator[tuple[Window, list[Array]]]:
-    """Strips of the window, each with the layers resampled onto it."""
-    rows, columns = window
-    if columns.start == columns.stop:
-        return
-    step = float(np.hypot(*matrix[0, :2]))
-    if step < 1 / MAX_STEP:  # fine paint on a small face would alias, and sparkle in a video
-        layers = [cv2.GaussianBlur(layer, (0, 0), 0.35 / step) for layer in layers]
-    for top in range(rows.start, rows.stop, STRIP_ROWS):
-        bottom = min(top + STRIP_ROWS, rows.stop)
-        shifted = matrix[:2] - [[0, 0, columns.start], [0, 0, top]]
-        size = columns.stop - columns.start, bottom - top
-        # One channel at a time, for which OpenCV has a much faster path.
-        resampled = [
-            cv2.warpAffine(x, shifted, size, None, cv2.INTER_CUBIC, border) for x in layers
-        ]
-        yield (slice(top, bottom), columns), resampled
+class _Resampler:
+    """Carries a box of an overlay's layers onto a plane, a strip at a time."""
+
+    def __init__(self, plane: Plane, matrix: Array, box: tuple[int, ...], border: int) -> None:
+        self.matrix, self._border = (plane.matrix @ matrix)[:2], border
+        self._step = float(np.hypot(*self.matrix[:, :2].T).min())
+        rows, columns = covered(self.matrix, box, plane.pixels.shape)
+        tops = range(rows.start, rows.stop, STRIP_ROWS) if columns.start < columns.stop else ()
+        self.strips = [(slice(top, min(top + STRIP_ROWS, rows.stop)), columns) for top in tops]
+
+    def softened(self, layer: Array) -> Array:
+        """Fine paint on a small face would alias, and sparkle in a video."""
+        return cv2.GaussianBlur(layer, (0, 0), 0.35 / self._step) if self._step < 0.95 else layer
+
+    def onto(self, strip: Window, layer: Array, *, smooth: bool = False) -> Array:
+        """Turned at a low resolution and then enlarged, which is several times cheaper."""
+        method = cv2.INTER_LINEAR if smooth else cv2.INTER_CUBIC
+        factor = max(1, int(self._step * (2 if smooth else 0.8)))
+        margin = 2 * factor if factor > 1 else 0
+        rows, columns = strip
+        height, width = rows.stop - rows.start, columns.stop - columns.start
+        corner = np.array([columns.start, rows.start]) - margin + (factor - 1) / 2
+        matrix = np.column_stack([self.matrix[:, :2], self.matrix[:, 2] - corner]) / factor
+        size = -(-(width + 2 * margin) // factor), -(-(height + 2 * margin) // factor)
+        turned = cv2.warpAffine(layer, matrix, size, None, method, self._border)
+        if factor == 1:
+            return turned
+        enlarged = cv2.resize(turned, None, None, factor, factor, method)
+        return enlarged[margin : margin + height, margin : margin + width]
 
 
-def _move(pixels: Array, matrix: Array, flow: Array, box: tuple[int, ...], border: int) -> None:
-    offsets = list(cv2.split(cv2.transform(flow, matrix[:2, :2])))
-    strips = _strips(offsets, matrix, covered(matrix, box, pixels.shape), border)
-    moved = [(at, warp(pixels, x + at[1].start, y + at[0].start)) for at, (x, y) in strips]
-    for at, strip in moved:
-        pixels[at] = strip
+def _move(planes: list[Plane], resampler: _Resampler, flow: Array) -> None:
+    flow, moved = cv2.transform(flow, resampler.matrix[:, :2]), []
+    for strip in resampler.strips:
+        offsets = resampler.onto(strip, flow, smooth=True)
+        offsets.view(np.complex64)[...] += complex(strip[1].start, strip[0].start)
+        moved += [(pixels[strip], warp(pixels, offsets)) for pixels, _ in planes]
+    for target, values in moved:  # only now, since a strip reads from its neighbours
+        target[...] = values
 
 
 def _paint(
-    pixels: Array,
-    matrix: Array,
-    paints: list[Array],
-    cover: Array | None,
-    box: tuple[int, ...],
-    border: int,
-    peak: int,
+    planes: list[Plane], resampler: _Resampler, paints: list[Array], cover: Array | None, peak: int
 ) -> None:
-    layers = paints if cover is None else [*paints, cover]
-    for at, resampled in _strips(layers, matrix, covered(matrix, box, pixels.shape), border):
-        values = pixels[at].astype(np.float32)
-        if cover is not None:
-            values *= cv2.merge([1 - resampled.pop()] * len(paints))
-        values += cv2.merge(resampled)
-        pixels[at] = np.rint(values, out=values).clip(0, peak, out=values)
+    paints = [resampler.softened(paint) for paint in paints]
+    cover = None if cover is None else resampler.softened(cover)
+    for strip in resampler.strips:
+        # One channel at a time, for which OpenCV's cubic has a much faster path.
+        channels = (resampler.onto(strip, paint) for paint in paints)
+        kept = None if cover is None else 1 - resampler.onto(strip, cover)
+        for pixels, _ in planes:
+            values, depth = pixels[strip].astype(np.float32), pixels[0, 0].size
+            if kept is not None:
+                values *= cv2.merge([kept] * depth)
+            values += cv2.merge(list(islice(channels, depth)))
+            pixels[strip] = np.rint(values, out=values).clip(0, peak, out=values)

@@ -112,7 +112,9 @@ def _picture_rows(
         raise UsageError(f"a sheet has 1 to {MAX_CELLS} cells, not {len(pictures) * len(edits)}")
     # An example is encoded, and a random style drawn, once for its column.
     columns = [o | {"style": translator.prepare(**o).style} for o in edits.values()]
-    rows: list[list[Array | None]] = [[None, *examples]] if any(e is not None for e in examples) else []
+    rows: list[list[Array | None]] = (
+        [[None, *examples]] if any(e is not None for e in examples) else []
+    )
     for picture in pictures:
         cell = _Cell(translator, picture, columns[0])
         rows.append([cell.pixels, *map(cell.edited, columns)])

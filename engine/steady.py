@@ -10,7 +10,7 @@ import numpy as np
 from engine.arrays import Array
 from engine.layers import Change
 
-NOISE_LEVELS, MOTION_LEVELS = 3.0, 20.0  # of local difference: not followed, and followed at once
+NOISE_LEVELS, MOTION_LEVELS = 4.0, 24.0  # of local difference: not followed, and followed at once
 SLOWEST_RATE = 0.08
 VECTOR_RATE = 0.1
 CUT_SHARE = 0.6  # when this much of the picture moves at once, it is another picture

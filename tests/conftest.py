@@ -1,5 +1,7 @@
+import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -57,6 +59,25 @@ def tiny_bundle(tiny_model, tmp_path_factory):
 @pytest.fixture(scope="session")
 def portrait():
     return np.asarray(Image.open(run.SAMPLE))
+
+
+@pytest.fixture(scope="session")
+def frame(portrait):
+    return cv2.resize(portrait, (256, 300), interpolation=cv2.INTER_AREA)
+
+
+@pytest.fixture
+def engine_command(tmp_path, monkeypatch):
+    """For running engine.run as a process of its own, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    return [sys.executable, "-m", "engine.run"]
+
+
+@pytest.fixture(scope="session")
+def seasons(tiny_bundle):
+    with Translator(tiny_bundle, precision="fp32", batch=4) as translator:
+        yield translator
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from engine.faces.detect import EVERYWHERE, Detector, Part, Proposal
 from engine.faces.placement import Placement
 
 LOOKS = 3
-LIKELY_SCORE, SURE_SCORE = 0.5, 0.9995
+LIKELY_SCORE, SURE_SCORE = 0.5, 0.99
 SURE_DRIFT = 0.15  # crop sides: with no face to hold it, alignment wanders
 SAME_FACE = 0.2  # crop sides
 

@@ -30,6 +30,7 @@ TILT_RADIANS, TILT_SIDE = 0.45, 256
 
 Part = tuple[float, float, float, float]  # left, top, right, bottom, in fractions of the picture
 EVERYWHERE = 0.0, 0.0, 1.0, 1.0
+GLANCE_AREA = 0.25  # a search of a part costs no more than this share of a full one
 
 
 class Proposal(NamedTuple):
@@ -47,6 +48,9 @@ class Detector(ABC):
     def detect(self, canvas: Canvas, part: Part = EVERYWHERE) -> list[Proposal]:
         height, width = canvas.shape
         scale = min(1, self.search_side / max(height, width))
+        if part != EVERYWHERE:  # a glance, which misses small faces in a large part
+            area = (part[2] - part[0]) * (part[3] - part[1])
+            scale = min(scale, self.search_side / max(height, width) * (GLANCE_AREA / area) ** 0.5)
         if scale * min(height, width) < MIN_FACE_PIXELS:
             return []
         small = _eight_bit(canvas.resized((round(scale * width), round(scale * height))))

@@ -1,7 +1,7 @@
 """Decides when and where a clip is searched for new faces.
 
 A detector costs as much as encoding several frames, and a face can only arrive where the picture
-changes. So it searches what has changed, and then rests in proportion to the area searched.
+changes. So it searches what has changed, and then rests in proportion to the cost.
 """
 
 import cv2
@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.arrays import Array
 from engine.canvas import Canvas, covered, stretch
-from engine.faces.detect import EVERYWHERE, Part
+from engine.faces.detect import EVERYWHERE, GLANCE_AREA, Part
 from engine.faces.placement import Placement
 
 CELLS = 32  # along each side
@@ -17,8 +17,8 @@ CHANGE_LEVELS = 12
 CUT_SHARE = 0.5  # of the cells, changing from one frame to the next
 MARGIN_CELLS = 2
 # In frames: (while no face is followed, while one is).
-REST_AFTER_FULL_SEARCH = 6, 24
-FULL_SEARCH_EVERY = 30, 150  # for a face that was missed and keeps still
+REST = 6, 20  # after a glance of the full cost
+FULL_SEARCH_EVERY = 30, 180  # for a face that was missed and keeps still
 SHORTEST_REST = 3
 
 
@@ -56,13 +56,13 @@ class Scout:
             return None
         margin = MARGIN_CELLS + min(width, height) // 4
         ends = np.array([x - margin, y - margin, x + width + margin, y + height + margin])
-        left, top, right, bottom = (ends.clip(0, CELLS) / CELLS).tolist()
+        left, top, right, bottom = (ends.clip(0, CELLS - 0.01) / CELLS).tolist()
         return left, top, right, bottom
 
     def searched(self, part: Part, following: bool) -> None:
         left, top, right, bottom = part
         self._searched = self._now
-        rest = (right - left) * (bottom - top) * REST_AFTER_FULL_SEARCH[following]
+        rest = min(1, (right - left) * (bottom - top) / GLANCE_AREA) * REST[following]
         self._rest = max(SHORTEST_REST, round(rest))
         if part == EVERYWHERE:
             self._age = 0

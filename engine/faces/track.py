@@ -3,22 +3,25 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+import cv2
 import numpy as np
 
 from engine.arrays import Array
 from engine.canvas import Canvas
 from engine.faces.align import LIKELY_SCORE, SAME_FACE, Aligner, Face, is_new
 from engine.faces.detect import MIN_FACE_PIXELS, Detector
-from engine.faces.placement import Placement
+from engine.faces.placement import CENTRE, Placement
 from engine.faces.scout import Scout
 from engine.steady import Memory
 
-# In crop sides. A move within the first is noise; one beyond the second is followed at once.
-JITTER, MOVE = 0.004, 0.03
+READER_RATE = 0.1  # it corrects the drift of the motion between frames
+# In crop sides. A correction this large is taken at once, and a move this small is noise.
+MOVE, STILL = 0.06, 0.002
+GRID = 4  # points along each side of the face, whose motion gives its own
 TURN_RATE = 0.4
 FADE_STEP = 0.2  # the most that an edit's weight changes in a frame
 # The edit is whole at the first of each pair, and gone at the second.
-TURN_FADE = 0.29, 0.36  # a three-quarter view, and a profile
+TURN_FADE = 0.26, 0.33  # a three-quarter view, and nearly a profile
 PIXELS_FADE = MIN_FACE_PIXELS, 16  # the face's width
 
 
@@ -72,13 +75,16 @@ class Tracker:
     def _follow(self, canvas: Canvas, track: Track) -> bool:
         """Move the track on to this frame, and say whether the face is still there."""
         last, size = track.face, self._aligner.size
-        track.crop = last.placement.crop(canvas, size)
-        seen = self._aligner.look(track.crop, last.placement)
+        crop = last.placement.crop(canvas, size)
+        placement = _carried(last.placement, track.crop, crop, self._aligner.layout.box)
+        seen = self._aligner.look(crop, last.placement)
         if seen.placement.distance(last.placement) > MOVE or seen.score < LIKELY_SCORE:
             seen = self._aligner.align(canvas, seen.placement, looks=2)
-        placement = _steadied(last.placement, seen.placement)
-        if placement != last.placement:
-            track.crop = placement.crop(canvas, size)
+        share = READER_RATE + (placement.distance(seen.placement) / MOVE) ** 2
+        placement = placement.toward(seen.placement, min(share, 1))
+        if placement.distance(last.placement) < STILL:
+            placement = last.placement
+        track.crop = crop if placement is last.placement else placement.crop(canvas, size)
         turn = last.turn + TURN_RATE * (seen.turn - last.turn)
         track.face = replace(seen, placement=placement, turn=turn)
         return seen.score >= LIKELY_SCORE and self._width(seen) > PIXELS_FADE[1] - 2
@@ -100,6 +106,20 @@ def _faces(tracks: list[Track]) -> list[Face]:
     return [track.face for track in tracks]
 
 
-def _steadied(last: Placement, seen: Placement) -> Placement:
-    share = (last.distance(seen) - JITTER) / (MOVE - JITTER)
-    return last if share <= 0 else last.toward(seen, min(share, 1))
+def _carried(placement: Placement, before: Array, after: Array, box: list[float]) -> Placement:
+    """Moved as the face moved between two crops. The reader is ten times too rough for that."""
+    size, (x, y, width, height) = len(before), box
+    steps = np.linspace(0.22, 0.78, GRID)
+    points = np.stack(np.meshgrid(x + width * steps, y + height * steps), -1).reshape(-1, 2)
+    start = (size * points).astype(np.float32)
+    greys = (np.ascontiguousarray(crop[..., 1], np.uint8) for crop in (before, after))
+    end, found, _ = cv2.calcOpticalFlowPyrLK(*greys, start, None, winSize=(17, 17), maxLevel=1)  # type: ignore[call-overload]
+    if found.sum() < GRID:
+        return placement
+    old, new = ((p[found[:, 0] > 0] @ [1, 1j] - (size - 1) * CENTRE) / size for p in (start, end))
+    spread = old - old.mean()
+    scale = np.vdot(spread, new) / np.vdot(spread, spread)
+    shift = new.mean() - scale * old.mean()
+    return Placement(
+        complex(placement.centre + placement.span * shift), complex(placement.span * scale)
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from engine.errors import UsageError
 
 PIPE, Y4M = Path("-"), "yuv4mpegpipe"
-DEMUXERS = f"mov,matroska,avi,gif,mpegts,{Y4M}"
+DEMUXERS = "mov,matroska,avi,gif,mpegts"
 
 
 class Container(NamedTuple):

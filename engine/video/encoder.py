@@ -1,5 +1,6 @@
 """Encodes frames into one track, each at its own size and time, with its own colours."""
 
+import logging
 import os
 from fractions import Fraction
 from typing import Any
@@ -10,7 +11,10 @@ from av.codec.codec import find_best_pix_fmt_of_list
 from av.container import OutputContainer
 
 from engine.errors import InputError, one_line
+from engine.media.formats import Y4M
 from engine.video.frames import convert, display_matrix, planar_format, plane_arrays
+
+log = logging.getLogger(__name__)
 
 BT601, LIMITED_RANGE = 6, 1
 # These announce a new size in the stream itself.
@@ -30,7 +34,7 @@ class Encoder:
         self._container, self._source, self._options = container, source, options
         self._time_base = source.time_base or Fraction(1, 1000)
         # These store a frame for every tick.
-        if container.format.name in ("avi", "yuv4mpegpipe") and source.guessed_rate:
+        if container.format.name in ("avi", Y4M) and source.guessed_rate:
             self._time_base = 1 / source.guessed_rate
         try:
             stream = container.add_stream(name, source.guessed_rate)
@@ -47,6 +51,7 @@ class Encoder:
         self._durations: dict[int | None, int] = {}
         self._last_pts: int | None = None
         self._last_dts: int | None = None
+        self._needs_even_steps = container.format.name == Y4M
 
     def encode(self, frame: av.VideoFrame) -> None:
         if (frame.width, frame.height) != (self._context.width, self._context.height):
@@ -70,6 +75,11 @@ class Encoder:
             context.max_b_frames = 0
         if source.sample_aspect_ratio:
             context.sample_aspect_ratio = source.sample_aspect_ratio
+            if source.sample_aspect_ratio != 1 and not self._can_state_aspect():
+                raise InputError(
+                    f"{context.name} in {self._container.format.name} cannot say that this video's"
+                    " pixels are not square: use h264, or write a .mp4 or a .mov"
+                )
         if frame.interlaced_frame:
             context.field_order = source.codec_context.field_order
             context.options["flags"] = "+ildct"
@@ -84,6 +94,11 @@ class Encoder:
                 f"{context.name} cannot encode {frame.width}×{frame.height} {context.pix_fmt}"
                 f" with {settings or 'its defaults'}{needs}: {one_line(error)}"
             ) from error
+
+    def _can_state_aspect(self) -> bool:
+        """PyAV tells it to the encoder alone, and only some muxers look there."""
+        in_stream = self._context.codec.canonical_name in ("h264", "hevc")
+        return in_stream or self._container.format.name in ("mp4", "mov", Y4M)
 
     def _reopen(self, frame: av.VideoFrame) -> None:
         old = self._context
@@ -106,6 +121,9 @@ class Encoder:
             pts = round(frame.pts * ticks)
         else:
             pts = 0 if last is None else last + duration
+        if self._needs_even_steps and last is not None and pts != last + 1:
+            log.warning("Y4M has a constant frame rate, so this video's uneven timing is lost")
+            self._needs_even_steps = False
         self._last_pts = pts if last is None else max(pts, last + 1)
         return self._last_pts, duration
 

@@ -101,7 +101,8 @@ def _planar_copy(source: av.VideoFrame) -> av.VideoFrame:
     graph.link_nodes(inlet, graph.add("copy"), graph.add("buffersink"))
     graph.vpush(source)
     frame = graph.vpull()
-    frame.time_base = source.time_base
+    if source.time_base:
+        frame.time_base = source.time_base
     return frame
 
 

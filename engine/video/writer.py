@@ -1,13 +1,15 @@
 """Writes the edited frames, with all that their reader set aside."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import av
 
-from engine.media.formats import PIPE, VideoSettings, container_for
+from engine.media.formats import Y4M, VideoSettings, container_for
 from engine.video.encoder import Encoder
 from engine.video.reader import VideoReader
 from engine.video.tracks import Copy, pass_through
+from engine.video.y4m import BUFFER_BYTES, Outlet
 
 
 class VideoWriter:
@@ -16,8 +18,12 @@ class VideoWriter:
         self._codec = settings.encoder_for(path)
         # Y4M counts its deeper formats as unofficial.
         options = {"strict": "unofficial", "flush_packets": "1" if settings.live else "-1"}
-        name = "pipe:1" if path == PIPE else f"file:{path}"
-        self._container = av.open(name, "w", self._kind.muxer, container_options=options)
+        muxer, aspect = self._kind.muxer, reader.stream.sample_aspect_ratio
+        self._outlet = Outlet(path, aspect) if muxer == Y4M else None
+        target = self._outlet or f"file:{path}"
+        self._container = av.open(
+            target, "w", muxer, container_options=options, buffer_size=BUFFER_BYTES
+        )
         self._encoder: Encoder | None = None
         self._tracks: dict[int, Copy] = {}
 
@@ -32,9 +38,13 @@ class VideoWriter:
         self._pass_packets()
         for track in self._tracks.values():
             track.flush()
+        self._container.close()
 
     def close(self) -> None:
-        self._container.close()
+        with suppress(av.FFmpegError, OSError):  # unfinished, so the first error is the cause
+            self._container.close()
+        if self._outlet:
+            self._outlet.close()
 
     def _start(self, first: av.VideoFrame) -> Encoder:
         source, video = self._reader.container, self._reader.stream

@@ -1,16 +1,19 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from engine import InputError
 from engine.media.images import read_image, write_image
-from tests.helpers import noise, worst
+from tests.clips import SMILE
+from tests.helpers import noise, psnr, smile_readings, worst
 
 Turn = Image.Transpose
 STORED_AS = {
@@ -84,3 +87,19 @@ def test_damage_gives_a_picture_or_an_input_error(tmp_path_factory, kind, positi
         assert read_image(path).pixels.shape[2] == 3
     except InputError as error:
         assert "\n" not in str(error)
+
+
+def test_heic_from_a_phone_is_upright_with_its_colours(cli, faces, frame):
+    pillow_heif.register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    stored = Image.fromarray(frame).transpose(STORED_AS[6])
+    stored.save("IMG.HEIC", quality=90, exif=exif.tobytes(), icc_profile=profile)
+    assert cli("IMG.HEIC", *SMILE)[0] == 0
+    with Image.open("translated/IMG.HEIC") as result:
+        assert (result.format, result.info["icc_profile"]) == ("HEIF", profile)
+        shown = np.asarray(ImageOps.exif_transpose(result))
+    assert psnr(shown[250:], frame[250:]) > 38 and smile_readings(faces, shown)[0] > 0.8
+    Path("cut.heic").write_bytes(Path("IMG.HEIC").read_bytes()[:3000])
+    assert "cut.heic: " in cli("cut.heic", *SMILE)[1][0]

@@ -4,14 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from engine import InputError, Translator, UsageError
+from engine import InputError, UsageError
 from tests.helpers import noise, worst
-
-
-@pytest.fixture(scope="module")
-def seasons(tiny_bundle):
-    with Translator(tiny_bundle, precision="fp32", batch=4) as translator:
-        yield translator
 
 
 def test_stream_keeps_order_through_short_batches_and_changes_of_size(seasons):
