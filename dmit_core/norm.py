@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-EPSILON = 1e-5
+from dmit_core.constants import EPSILON as EPSILON
 
 # Each activation is a leaky ReLU, named by its slope below zero.
 RELU, LEAKY, LINEAR = 0.0, 0.2, 1.0

@@ -1,0 +1,65 @@
+"""The fused op on PyTorch tensors, through the Triton kernels. For inference only."""
+
+import torch
+from torch import Tensor
+
+from dmit_core import kernels
+from dmit_core.norm import FusedNorm
+
+
+class KernelNorm(FusedNorm):
+    """Gives a channels-last tensor, which is the inside of a larger one if `border` is set."""
+
+    border = 0  # pixels of reflection to write around the result; see `with_border`
+
+    def forward(
+        self,
+        x: Tensor,
+        scale: Tensor | None = None,
+        bias: Tensor | None = None,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        batch, channels, height, width = x.shape
+        residual, residual_border = (None, 0) if residual is None else with_border(residual)
+        if bias is not None:  # read in place, as a slice of the one matrix product
+            bias = bias.expand(batch, channels, 1, 1)
+            bias = bias if bias.stride(1) == 1 else bias.contiguous()
+        variant = kernels.Variant(
+            channels,
+            self.slope,
+            self.across_channels,
+            bias_stride=0 if bias is None else bias.stride(0),
+            border=self.border,
+            residual_border=residual_border,
+        )
+        x, grid, edge = _nhwc(x), variant.grid(batch, height, width), self.border
+        moments = x.new_empty(variant.moments_shape(batch, height, width), dtype=torch.float32)
+        y = x.new_empty(batch, height + 2 * edge, width + 2 * edge, channels)
+        kernels.measure[grid](
+            x, height * width, moments, **variant.measure_constants, num_warps=kernels.WARPS
+        )
+        kernels.apply[grid](
+            x,
+            moments,
+            None if scale is None else scale.contiguous(),
+            bias,
+            None if residual is None else _nhwc(residual),
+            height,
+            width,
+            y,
+            **variant.apply_constants,
+            num_warps=kernels.WARPS,
+        )
+        whole = y.permute(0, 3, 1, 2)
+        inside = whole[:, :, edge : edge + height, edge : edge + width]
+        inside.bordered = whole, edge  # type: ignore[attr-defined]
+        return inside
+
+
+def with_border(x: Tensor) -> tuple[Tensor, int]:
+    """`x` with the reflection that a `KernelNorm` wrote around it, and how wide that is."""
+    return getattr(x, "bordered", (x, 0))
+
+
+def _nhwc(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).contiguous()
