@@ -1,35 +1,72 @@
 """Derives, from a bundle's graphs, one ONNX graph for each task that a backend is given."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 import onnx.inliner
 
-from engine.backends.base import Task
+from engine.backends.base import Layout, Layouts, Task
 from engine.bundle import Bundle
 from engine.errors import BundleError, one_line
 
 
 def task_graph(bundle: Bundle, task: Task, image_type: np.dtype) -> onnx.ModelProto:
     """The graph in standard operators, with its weights, and with only the task's outputs."""
-    if task is Task.READ:
-        model = _load(bundle, "reader")
-    elif task is Task.STYLE:
-        model = _load(bundle, "style_encoder")
-    else:
-        model = _load(bundle, "generator")
-        _prepend(_load(bundle, "content_encoder").graph, model.graph)
-        _check_vectors(model.graph, bundle)
-        names = {output.name for output in model.graph.output}
-        _keep_outputs(model.graph, {"frame"} if task is Task.FRAME else names - {"frame"})
+    # OpenVINO does not read local functions; it fuses the body of dmit::CBIN by itself.
+    return onnx.inliner.inline_local_functions(cbin_graph(bundle, task, image_type))
+
+
+def cbin_graph(bundle: Bundle, task: Task, image_type: np.dtype) -> onnx.ModelProto:
+    """The same with each norm still one `dmit::CBIN` node."""
+    model = _outline(bundle, task)
     # Every graph starts by casting its image to float, so any type can stand here.
     image = next(value for value in model.graph.input if value.name == "image")
     image.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(image_type)
-    # OpenVINO does not read local functions; it fuses the body of dmit::CBIN by itself.
-    model = onnx.inliner.inline_local_functions(model)
     try:
         onnx.load_external_data_for_model(model, str(bundle.folder))
     except (onnx.checker.ValidationError, ValueError) as error:
         raise BundleError(f"bundle {bundle.folder} is damaged: {one_line(error)}") from error
+    return model
+
+
+class Signature:
+    """A task's inputs and outputs, for a backend that has to make room for them beforehand."""
+
+    def __init__(self, bundle: Bundle, task: Task) -> None:
+        graph = _outline(bundle, task).graph
+        self._inputs, self._outputs = list(graph.input), list(graph.output)
+
+    def inputs(self, image: Layout) -> Layouts:
+        return _layouts(self._inputs, image) | {"image": image}
+
+    def outputs(self, image: Layout) -> Layouts:
+        return _layouts(self._outputs, image)
+
+
+def _layouts(values: list[onnx.ValueInfoProto], image: Layout) -> Layouts:
+    """An axis that is free has the length of the same axis of the image."""
+    return {
+        value.name: Layout(
+            tuple(dim.dim_value or image.shape[axis] for axis, dim in enumerate(kind.shape.dim)),
+            onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type),
+        )
+        for value in values
+        for kind in [value.type.tensor_type]
+    }
+
+
+def _outline(bundle: Bundle, task: Task) -> onnx.ModelProto:
+    """The task's graph, without its weights."""
+    if task is Task.READ:
+        return _load(bundle, "reader")
+    if task is Task.STYLE:
+        return _load(bundle, "style_encoder")
+    model = _load(bundle, "generator")
+    _prepend(_load(bundle, "content_encoder").graph, model.graph)
+    _check_vectors(model.graph, bundle)
+    names = {output.name for output in model.graph.output}
+    _keep_outputs(model.graph, {"frame"} if task is Task.FRAME else names - {"frame"})
     return model
 
 
@@ -68,9 +105,18 @@ def _prepend(encoder: onnx.GraphProto, generator: onnx.GraphProto) -> None:
 def _keep_outputs(graph: onnx.GraphProto, names: set[str]) -> None:
     for output in [output for output in graph.output if output.name not in names]:
         graph.output.remove(output)
-    needed = set(names)
-    for node in reversed(list(graph.node)):
-        if needed.isdisjoint(node.output):
-            graph.node.remove(node)
-        else:
+    nodes, _ = needed_nodes(graph.node, names)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def needed_nodes(
+    nodes: Sequence[onnx.NodeProto], outputs: set[str]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that `outputs` depend on, and every value that those read."""
+    kept, needed = [], set(outputs)
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            kept.append(node)
             needed.update(node.input)
+    return kept[::-1], needed

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from engine.arrays import Arrays
-from engine.backends import BACKENDS, open_backend
+from engine.backends import CPU_BACKENDS, open_backend
 from engine.backends.base import Task
 from engine.bundle import open_bundle
 from engine.media.images import read_image
-from engine.pytorch.interfaces import Tensors, example_inputs, graph_modules
+from engine.pytorch.interfaces import Tensors, task_inputs, task_modules
 from engine.pytorch.model import TrainedModel
 from engine.run import SAMPLE
 from export.errors import ExportError
@@ -23,10 +23,10 @@ TOLERANCE = 5e-3
 
 
 def verify(model: TrainedModel, folder: Path) -> dict[str, float]:
-    """The largest difference in grey levels on each backend that is installed."""
+    """The largest difference in grey levels on each CPU backend that is installed."""
     bundle, cases = open_bundle(folder), _cases(model)
     differences = {}
-    for name in filter(find_spec, BACKENDS):
+    for name in filter(find_spec, CPU_BACKENDS):
         with closing(open_backend(bundle, name, "fp32")[1]) as backend:
             for task, (inputs, expected) in cases.items():
                 for output, values in backend.run(task, inputs).items():
@@ -46,14 +46,11 @@ def _cases(model: TrainedModel) -> dict[Task, tuple[Arrays, Arrays]]:
     photo = torch.tensor(read_image(SAMPLE).pixels).permute(2, 0, 1)
     pair = torch.stack([photo, photo.flip(0, 2)])
     image = torch.nn.functional.interpolate(pair, (4 * unit, 3 * unit)).permute(0, 2, 3, 1)
-    inputs = example_inputs(model, image.contiguous())
-    outputs = {name: module(**inputs[name]) for name, module in graph_modules(model).items()}
-    inputs["generator"] |= inputs["content_encoder"]
-    del inputs["generator"]["content"]
-    graphs = {Task.STYLE: "style_encoder", Task.FRAME: "generator", Task.LAYERS: "generator"}
-    if model.reader:
-        graphs[Task.READ] = "reader"
-    return {task: (_arrays(inputs[name]), _arrays(outputs[name])) for task, name in graphs.items()}
+    inputs = task_inputs(model, image.contiguous())
+    return {
+        task: (_arrays(inputs[task]), _arrays(module(**inputs[task])))
+        for task, module in task_modules(model).items()
+    }
 
 
 def _arrays(tensors: Tensors) -> Arrays:

@@ -36,11 +36,11 @@ def test_imports_run_one_way(package, forbidden):
     assert not imported & forbidden
 
 
-def test_only_one_folder_of_the_engine_needs_torch():
+def test_only_the_cuda_backend_and_one_folder_of_the_engine_need_torch():
     users = [
         path for path in (ROOT / "engine").rglob("*.py") if "torch" in imported_packages([path])
     ]
-    assert {path.parent.name for path in users} == {"pytorch"}
+    assert [path.name for path in users if path.parent.name != "pytorch"] == ["cuda.py"]
 
 
 def test_importing_the_engine_loads_no_heavy_library():
@@ -48,6 +48,7 @@ def test_importing_the_engine_loads_no_heavy_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "engine.translator" in loaded
     assert not {"torch", "onnx", "openvino", "onnxruntime", "tensorrt", "av"} & set(loaded)
+    assert not {"triton", "pycuda", "tensorrt_rtx"} & set(loaded)
 
 
 def test_the_wheel_runs_outside_the_checkout_without_torch(tmp_path):

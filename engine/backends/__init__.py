@@ -1,15 +1,30 @@
 """Chooses a backend. Each imports its library only when it is chosen."""
 
 import logging
+from collections.abc import Iterable
 from importlib import import_module
 
 from engine.backends.base import Backend
 from engine.bundle import Bundle
 from engine.errors import BackendError, UsageError, one_line
+from engine.gpu.libcuda import NoGpuError, find_gpu
 
 log = logging.getLogger(__name__)
 
-BACKENDS = {"openvino": "OpenVinoBackend", "onnxruntime": "OnnxRuntimeBackend"}  # fastest first
+# Each kind's fastest is first.
+GPU_BACKENDS = {
+    "tensorrt": "TensorRtBackend",
+    "cuda": "CudaBackend",
+    "onnxruntime-cuda": "OnnxRuntimeCudaBackend",
+}
+CPU_BACKENDS = {"openvino": "OpenVinoBackend", "onnxruntime": "OnnxRuntimeBackend"}
+BACKENDS = GPU_BACKENDS | CPU_BACKENDS
+EXTRAS = {
+    "tensorrt": "tensorrt",
+    "cuda": "cuda",
+    "onnxruntime-cuda": "gpu",
+    "onnxruntime": "onnxruntime",
+}
 PRECISIONS = ("fp32", "fp16", "bf16")
 
 
@@ -18,15 +33,34 @@ def open_backend(bundle: Bundle, name: str, precision: str) -> tuple[str, Backen
     for kind, value, allowed in (("backend", name, BACKENDS), ("precision", precision, PRECISIONS)):
         if value != "auto" and value not in allowed:
             raise UsageError(f"unknown {kind} {value!r}: use auto, {', '.join(allowed)}")
+    return first_backend(bundle, _candidates() if name == "auto" else [name], precision)
+
+
+def first_backend(bundle: Bundle, names: Iterable[str], precision: str) -> tuple[str, Backend]:
     failures = []
-    for candidate in BACKENDS if name == "auto" else [name]:
+    for candidate in names:
         try:
-            module = import_module(f"{__name__}.{candidate}")
+            if candidate in GPU_BACKENDS:
+                find_gpu()  # before its libraries, which are slow to load and vague about this
+            module = import_module(f"{__name__}.{candidate.replace('-', '_')}")
             backend: Backend = getattr(module, BACKENDS[candidate])(bundle, precision)
         except (ImportError, BackendError) as error:
-            failures.append(f"{candidate} cannot run: {one_line(error)}")
+            missing = isinstance(error, ModuleNotFoundError) and candidate in EXTRAS
+            advice = f" (pip install '.[{EXTRAS[candidate]}]')" if missing else ""
+            failures.append(f"{candidate} cannot run: {one_line(error)}{advice}")
             continue
         for failure in failures:
             log.warning(failure)
         return candidate, backend
     raise BackendError("; ".join(failures))
+
+
+def _candidates() -> dict[str, str]:
+    try:
+        find_gpu()
+    except NoGpuError:
+        return CPU_BACKENDS
+    except BackendError as error:
+        log.warning("the GPU cannot be used: %s", error)
+        return CPU_BACKENDS
+    return BACKENDS

@@ -2,6 +2,10 @@
 
 from abc import ABC, abstractmethod
 from enum import Enum
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
 
 from engine.arrays import Arrays
 from engine.bundle import Bundle
@@ -16,9 +20,27 @@ class Task(Enum):
     LAYERS = "image, domain, style[, present] → colour[, mask, flow]"
 
 
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+
+Layouts = dict[str, Layout]
+
+
 class Backend(ABC):
     precision: str  # the one in use, never "auto"
     lanes = 1  # how many calls to `run`, from as many threads, it takes to keep it busy
+    batch = 8  # and how many pictures in each
+
+    @property
+    def can_warp(self) -> bool:
+        """Whether `Task.FRAME` warps in FP32: a half type cannot tell the positions apart."""
+        return self.precision == "fp32"
 
     @abstractmethod
     def __init__(self, bundle: Bundle, precision: str) -> None:

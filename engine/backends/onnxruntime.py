@@ -15,6 +15,14 @@ from engine.graphs import task_graph
 ort = import_onnxruntime()
 
 
+def session_options() -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    # An idle session's spinning threads would take the cores from the next one.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
 class OnnxRuntimeBackend(Backend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
         if precision not in ("auto", "fp32"):
@@ -25,21 +33,19 @@ class OnnxRuntimeBackend(Backend):
         self._lock = Lock()
 
     def run(self, task: Task, inputs: Arrays) -> Arrays:
-        key = task, inputs["image"].dtype
-        with self._lock:
-            if key not in self._sessions:
-                self._sessions[key] = self._open(*key)
-            session = self._sessions[key]
+        session = self._session(task, inputs["image"].dtype)
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, inputs), strict=True))
 
+    def _session(self, task: Task, image_type: np.dtype) -> Any:
+        with self._lock:
+            if (task, image_type) not in self._sessions:
+                self._sessions[task, image_type] = self._open(task, image_type)
+            return self._sessions[task, image_type]
+
     def _open(self, task: Task, image_type: np.dtype) -> Any:
-        options = ort.SessionOptions()
-        options.log_severity_level = 3
-        # An idle session's spinning threads would take the cores from the next one.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         graph = task_graph(self._bundle, task, image_type).SerializeToString()
-        return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return ort.InferenceSession(graph, session_options(), providers=["CPUExecutionProvider"])
 
     def close(self) -> None:
         self._sessions.clear()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from engine.backends.base import Task
 from engine.pytorch.model import TrainedModel
 
 Tensors = dict[str, Tensor]
@@ -36,9 +37,10 @@ class StyleGraph(nn.Module):
 
 
 class GeneratorGraph(nn.Module):
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: TrainedModel, *, frame: bool = True, layers: bool = True) -> None:
         super().__init__()
         self.generator = model.network.generator
+        self.frame, self.layers = frame, layers
 
     def forward(
         self,
@@ -49,18 +51,34 @@ class GeneratorGraph(nn.Module):
         present: Tensor | None = None,
     ) -> Tensors:
         if image is None:
-            frame = to_levels(self.generator(content, domain, style))
-            layers = {"colour": frame}
-        else:
-            picture = to_network(image)
-            edit = self.generator(content, domain, style, picture, present)
-            frame = to_levels(edit.apply(picture))
-            layers = {
-                "colour": to_levels(edit.colour),
-                "mask": edit.mask.permute(0, 2, 3, 1),
-                "flow": edit.flow.permute(0, 2, 3, 1),
-            }
-        return {"frame": frame.round().clamp(0, 255).to(torch.uint8), **layers}
+            colour = to_levels(self.generator(content, domain, style))
+            outputs = {"frame": _finish(colour)} if self.frame else {}
+            return outputs | ({"colour": colour} if self.layers else {})
+        picture = to_network(image)
+        edit = self.generator(content, domain, style, picture, present)
+        outputs = {"frame": _finish(to_levels(edit.apply(picture)))} if self.frame else {}
+        if self.layers:
+            outputs["colour"] = to_levels(edit.colour)
+            outputs["mask"] = edit.mask.permute(0, 2, 3, 1)
+            outputs["flow"] = edit.flow.permute(0, 2, 3, 1)
+        return outputs
+
+
+def _finish(levels: Tensor) -> Tensor:
+    return levels.round().clamp(0, 255).to(torch.uint8)
+
+
+class DrawingGraph(nn.Module):
+    """The content encoder and the generator as one, giving the frame or else the layers."""
+
+    def __init__(self, model: TrainedModel, *, frame: bool) -> None:
+        super().__init__()
+        self.encoder = ContentGraph(model)
+        self.generator = GeneratorGraph(model, frame=frame, layers=not frame)
+
+    def forward(self, image: Tensor, **vectors: Tensor) -> Tensors:
+        picture = {"image": image} if "present" in vectors else {}
+        return self.generator(**self.encoder(image), **vectors, **picture)
 
 
 class ReaderGraph(nn.Module):
@@ -82,6 +100,29 @@ def graph_modules(model: TrainedModel) -> dict[str, nn.Module]:
     if model.reader:
         modules["reader"] = ReaderGraph(model.reader)
     return {name: module.eval() for name, module in modules.items()}
+
+
+def task_modules(model: TrainedModel) -> dict[Task, nn.Module]:
+    graphs = graph_modules(model)
+    reading = {Task.READ: graphs["reader"]} if model.reader else {}
+    return reading | {
+        Task.STYLE: graphs["style_encoder"],
+        Task.FRAME: DrawingGraph(model, frame=True).eval(),
+        Task.LAYERS: DrawingGraph(model, frame=False).eval(),
+    }
+
+
+def task_inputs(model: TrainedModel, image: Tensor) -> dict[Task, Tensors]:
+    """`example_inputs`, for each task."""
+    inputs = example_inputs(model, image)
+    drawing = inputs["generator"] | {"image": image}
+    del drawing["content"]
+    return {
+        Task.READ: inputs["reader"],
+        Task.STYLE: inputs["style_encoder"],
+        Task.FRAME: drawing,
+        Task.LAYERS: drawing,
+    }
 
 
 def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:

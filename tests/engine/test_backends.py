@@ -1,15 +1,24 @@
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
 
-from engine import BackendError, Translator, UsageError
-from engine.backends import BACKENDS
+from engine import BackendError, Translator, UsageError, backends
+from engine.backends import CPU_BACKENDS, GPU_BACKENDS
 from engine.backends.libraries import import_openvino
+from engine.backends.onnxruntime import ort
+from engine.backends.onnxruntime_cuda import OnnxRuntimeCudaBackend
 from engine.backends.rewrites import rewrite_convolutions
+from engine.bundle import open_bundle
+from engine.gpu import libcuda
+from engine.gpu.libcuda import Gpu
 from engine.pytorch.interfaces import ContentGraph, GeneratorGraph, StyleGraph
+from tests.gpu.interpreter import GPU, NO_GPU
 from tests.helpers import noise, psnr, worst
+
+without_gpu = pytest.mark.skipif(GPU is not None, reason="needs a machine with no GPU")
 
 
 def in_pytorch(model, images):
@@ -21,7 +30,7 @@ def in_pytorch(model, images):
     return GeneratorGraph(model)(content, winter, style)["colour"].numpy()[:, :height, :width]
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("size", [(32, 48), (37, 50), (8, 8)])
 def test_backends_match_pytorch(tiny_model, tiny_bundle, backend, batch, size):
@@ -32,6 +41,7 @@ def test_backends_match_pytorch(tiny_model, tiny_bundle, backend, batch, size):
     assert worst(result, in_pytorch(tiny_model, images)) <= 0.55  # rounding, and FP32's noise
 
 
+@without_gpu
 def test_the_default_path_is_within_40_db_of_fp32(tiny_model, tiny_bundle, portrait):
     images = portrait[None, 100:356, 130:386]
     with Translator(tiny_bundle) as translator:
@@ -79,12 +89,67 @@ def test_rewritten_convolutions_equal_the_plain_ones(kernel_shape, size, pooled,
     assert worst(result, exact.numpy()) < 1e-4  # of values near 1
 
 
+@without_gpu
 def test_auto_says_when_it_passes_a_backend_over(tiny_bundle, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "engine.backends.openvino", None)
     assert Translator(tiny_bundle).backend == "onnxruntime"
     assert "openvino cannot run" in caplog.text
     with pytest.raises(BackendError, match="openvino cannot run"):
         Translator(tiny_bundle, backend="openvino")
+
+
+@without_gpu
+def test_with_no_gpu_auto_is_silent_and_loads_no_gpu_library():
+    code = """
+import logging, sys
+from engine import Translator
+logging.basicConfig(level="DEBUG")
+print(Translator().backend, *sys.modules)
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    backend, *loaded = result.stdout.split()
+    assert (backend, result.stderr) == ("openvino", "")
+    assert not {"torch", "triton", "pycuda", "tensorrt", "tensorrt_rtx"} & set(loaded)
+
+
+@without_gpu
+@pytest.mark.parametrize("backend", GPU_BACKENDS)
+def test_a_gpu_backend_by_name_never_runs_on_the_cpu(cli, backend):
+    status, errors, _ = cli("--domain", "smile", "--backend", backend)
+    assert (status, errors) == (1, [f"error: {backend} cannot run: {NO_GPU}"])
+
+
+@without_gpu
+def test_auto_says_why_it_passes_a_gpu_over(tiny_bundle, monkeypatch, caplog):
+    """Only the driver's answer is faked: each library really cannot run here."""
+    monkeypatch.setattr(backends, "find_gpu", lambda: Gpu("a GPU", 89))
+    monkeypatch.setitem(sys.modules, "pycuda", None)
+    assert Translator(tiny_bundle).backend == "openvino"
+    tensorrt, cuda, onnxruntime = caplog.messages
+    assert tensorrt.startswith("tensorrt cannot run") and "pip install '.[tensorrt]'" in tensorrt
+    assert cuda.startswith("cuda cannot run: PyTorch")
+    assert onnxruntime.startswith("onnxruntime-cuda cannot run")
+
+
+def test_auto_says_when_the_driver_is_broken(tiny_bundle, monkeypatch, caplog):
+    class Mismatched:
+        def __getattr__(self, function):
+            return lambda *_: 803
+
+    monkeypatch.setattr(libcuda, "_driver", Mismatched)
+    assert Translator(tiny_bundle).backend == "openvino"
+    assert "the GPU cannot be used: cuInit failed with 803" in caplog.text
+
+
+@without_gpu
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_onnxruntime_fails_loudly_when_it_lands_on_the_cpu(tiny_bundle, monkeypatch):
+    """As onnxruntime-gpu does without CUDA's libraries, it lists the provider and then drops it."""
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    with pytest.raises(BackendError, match="CUDA provider did not"):
+        OnnxRuntimeCudaBackend(open_bundle(tiny_bundle), "auto")
 
 
 def test_a_precision_is_never_swapped_for_another(tiny_bundle):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from engine import hub
-from engine.backends import BACKENDS
+from engine.backends import CPU_BACKENDS
 
 ROOT = Path(__file__).parents[2]
 WATCHED_RUN = """
@@ -34,14 +34,14 @@ def run_as_a_new_user(home, prefix, backend):
     )
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_a_run_uses_no_network_and_leaves_no_identifier(tmp_path, backend):
     assert "network:" not in run_as_a_new_user(tmp_path, [], backend).stderr
     assert not list((tmp_path / "home").iterdir())
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace to see native libraries")
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_no_native_library_opens_a_socket(tmp_path, backend):
     trace = ["strace", "-f", "-e", "trace=socket,execve", "-o", "calls"]
     run_as_a_new_user(tmp_path, trace, backend)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from engine import Translator
-from engine.backends import BACKENDS, open_backend
+from engine.backends import CPU_BACKENDS, open_backend
 from engine.backends.base import Task
 from engine.bundle import open_bundle
 from export import onnx
@@ -27,7 +27,7 @@ def bundle(example, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", CPU_BACKENDS)
 @pytest.mark.parametrize("batch", [1, 3])
 def test_the_example_gives_what_the_authors_code_gives(example, bundle, backend, batch):
     expected = {name: value[:batch] for name, value in np.load(example / "expected.npz").items()}

@@ -1,0 +1,1 @@
+"""What the GPU backends share. Importing this package loads no GPU library."""

@@ -1,0 +1,113 @@
+"""Build a bundle's TensorRT engines for this GPU, prove each against FP32, and cache it."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from engine.backends.base import Layout, Task
+from engine.bundle import Bundle, open_bundle
+from engine.cli.console import Parser, log, run_command
+from engine.errors import BackendError, EngineError, UsageError, one_line
+from engine.gpu.base import tasks_of
+from engine.gpu.libcuda import find_gpu
+from engine.media.atomic import atomic_output
+from engine.tensorrt.recipe import FUSIONS, Recipe
+
+MAX_SIDE = 4096
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = Parser("python -m export.tensorrt", description=__doc__)
+    add = parser.add_argument
+    add("bundle", nargs="?", default="faces", metavar="BUNDLE", help="default: faces")
+    add("-o", "--output", type=Path, metavar="FOLDER", help="also put the engines here")
+    add("--fusion", default="auto", choices=["auto", *FUSIONS], help="auto keeps the faster")
+    add("--precision", default="fp16", choices=["fp16", "fp32"])
+    add("--size", type=int, nargs=2, metavar=("W", "H"), help="default: the model's own")
+    add("--image-type", default="uint8", choices=["uint8", "float32"])
+    add(
+        "--capability",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="with TensorRT-RTX and -o, build for other GPUs (86 89), with no proof",
+    )
+    add("--overwrite", action="store_true", help="replace engines that exist in FOLDER")
+    return parser.parse_args(argv)
+
+
+def recipes(bundle: Bundle, args: argparse.Namespace) -> Iterator[Recipe]:
+    manifest = bundle.manifest
+    width, height = args.size or (manifest.size, manifest.size)
+    if min(width, height) < 1 or max(width, height) > MAX_SIDE:
+        raise UsageError(f"the sides must be from 1 to {MAX_SIDE}, not {width} and {height}")
+    for task in tasks_of(bundle):
+        reads = task is Task.READ  # always at the model's size, and with no norm to fuse
+        sides = (manifest.size, manifest.size) if reads else (height, width)
+        image = Layout((1, *sides, 3), np.dtype(args.image_type))
+        yield Recipe.covering(
+            task, image, manifest, args.precision, "auto" if reads else args.fusion
+        )
+
+
+def build_proven(bundle: Bundle, wanted: list[Recipe], folder: Path | None) -> None:
+    gpu = find_gpu()
+    import engine.tensorrt.driver  # noqa: F401  # without pycuda, fail before the first build
+    from engine.tensorrt.engines import open_cache, proven
+
+    cache = open_cache(bundle)
+    for recipe in wanted:
+        _, report = proven(bundle, recipe, cache)
+        path = cache.path(recipe)
+        if folder:
+            cached, path = path, folder / f"{recipe.name}.engine"
+            for suffix in (".engine", ".json"):
+                with atomic_output(path.with_suffix(suffix)) as partial:
+                    shutil.copyfile(cached.with_suffix(suffix), partial)
+        log.info("%s, for the %s; %s", path, gpu.name, report)
+
+
+def build_unproven(bundle: Bundle, wanted: list[Recipe], folder: Path, targets: list[int]) -> None:
+    from engine.tensorrt.builder import build
+    from engine.tensorrt.library import NAME, RTX
+
+    if not RTX:
+        raise UsageError(f"{NAME} builds only for the GPU at hand: leave out --capability")
+    # The reader is built last, so that a fusion that is refused leaves nothing behind.
+    for recipe in reversed(wanted):
+        plan, warnings = build(bundle, recipe, capabilities=targets)
+        for warning in warnings:
+            log.warning("%s", warning)
+        with atomic_output(path := folder / f"{recipe.name}.engine") as partial:
+            partial.write_bytes(plan)
+        log.info("wrote %s with %s; it has not been run", path, NAME)
+
+
+def run(args: argparse.Namespace) -> int:
+    bundle = open_bundle(args.bundle)
+    wanted = list(recipes(bundle, args))
+    if args.capability and not args.output:
+        raise UsageError("--capability needs -o: only proven engines go in the cache")
+    for recipe in wanted if args.output and not args.overwrite else []:
+        if (path := args.output / f"{recipe.name}.engine").exists():
+            raise EngineError(f"{path} exists; give --overwrite to replace it")
+    try:
+        if args.capability:
+            build_unproven(bundle, wanted, args.output, args.capability)
+        else:
+            build_proven(bundle, wanted, args.output)
+    except ImportError as error:
+        raise BackendError(f"{one_line(error)} (pip install '.[tensorrt]')") from error
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    return run_command(lambda: run(parse_arguments(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
