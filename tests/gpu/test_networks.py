@@ -1,0 +1,129 @@
+"""Each form that a GPU backend gives a network still computes that network."""
+
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+pytest.importorskip("triton")
+
+from engine.backends import open_backend
+from engine.backends.base import Layout, Task
+from engine.backends.onnxruntime import ort
+from engine.gpu.base import tasks_of
+from engine.gpu.driver import Slot
+from engine.gpu.graphs import gpu_graph
+from engine.graphs import Signature
+from engine.pytorch.compiler import as_tensors, run_in_steps
+from engine.pytorch.fast import make_fast
+from engine.pytorch.interfaces import task_modules
+from engine.pytorch.model import read_bundle
+from engine.tensorrt.nodes import FEATURE_MAPS, insert_plugins
+from engine.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
+from tests.gpu.launch import with_triton
+
+UINT8 = np.dtype(np.uint8)
+
+
+def run_graph(graph, inputs):
+    session = ort.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    names = [output.name for output in graph.graph.output]
+    return dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def some_probes(bundle, task, rows):
+    side = bundle.manifest.min_size
+    inputs = probes(bundle, task, side, side + bundle.manifest.size_multiple)
+    return {name: batch[rows] for name, batch in inputs.items()}
+
+
+@pytest.mark.parametrize("model", ["tiny", "faces"])
+@pytest.mark.parametrize(("precision", "least"), [("fp32", 60), ("fp16", LEAST_DECIBELS)])
+def test_gpu_graphs_equal_the_bundles(bundles, model, precision, least):
+    bundle = bundles[model]
+    for task in tasks_of(bundle):
+        sides = (bundle.manifest.size,) * 2 if task is Task.READ else (48, 64)
+        graph, inputs = gpu_graph(bundle, task, UINT8, precision), probes(bundle, task, *sides)
+        onnx.checker.check_model(graph, full_check=True)
+        assert decibels(run_graph(graph, inputs), reference(bundle, task, inputs)) >= least
+
+
+@pytest.mark.parametrize("model", ["tiny", "faces"])
+def test_only_the_feature_maps_are_half(bundles, model):
+    graph = gpu_graph(bundles[model], Task.FRAME, UINT8, "fp16")
+    graph = onnx.shape_inference.infer_shapes(graph).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    halves = {n.op_type for n in graph.node if types.get(n.output[0]) == onnx.TensorProto.FLOAT16}
+    floats = {n.op_type for n in graph.node if types.get(n.output[0]) == onnx.TensorProto.FLOAT}
+    assert {"Conv", "ConvTranspose"} <= halves - floats
+    assert not halves & {"InstanceNormalization", "ReduceMean", "GridSample", "Gemm", "Tanh"}
+
+
+def plugin_operator(device, plugin):
+    def run(_, *inputs, **attributes):
+        """TensorRT would hand over the feature maps with their channels last."""
+        assert attributes["aot"] and attributes["plugin_namespace"] == "dmit"
+        arrays = []
+        for role, array in zip(plugin.inputs, inputs, strict=True):
+            assert array.dtype == (np.float16 if role in FEATURE_MAPS else np.float32)
+            array = array.transpose(0, 2, 3, 1) if role in FEATURE_MAPS else array
+            arrays.append(np.ascontiguousarray(array))
+        result = with_triton(device, plugin, *arrays)
+        return (result if plugin.measures else result.transpose(0, 3, 1, 2),)
+
+    return type(plugin.name, (OpRun,), {"op_domain": "dmit", "_run": run})
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "rows", "pads"),
+    [("tiny", Task.FRAME, [0, 3], 1), ("tiny", Task.STYLE, [0], 1), ("faces", Task.LAYERS, [0], 0)],
+)
+def test_the_plugin_graph_equals_the_bundles(device, bundles, model, task, rows, pads):
+    bundle, plugins = bundles[model], {}
+    graph = gpu_graph(bundle, task, UINT8, "fp16", partial(insert_plugins, plugins=plugins))
+    operators = Counter(node.op_type for node in graph.graph.node)
+    assert operators["Pad"] == pads  # the picture's own; the kernels write every other border
+    assert plugins and not operators["InstanceNormalization"] + operators["Sqrt"]
+    evaluator = ReferenceEvaluator(
+        graph, new_ops=[plugin_operator(device, plugin) for plugin in plugins.values()]
+    )
+    inputs = some_probes(bundle, task, rows)
+    outputs = dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
+    assert decibels(outputs, reference(bundle, task, inputs)) >= LEAST_DECIBELS
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "rows"),
+    [("tiny", Task.LAYERS, [0, 3]), ("tiny", Task.STYLE, [0]), ("faces", Task.FRAME, [0])],
+)
+def test_the_cuda_backends_modules_equal_the_bundles(device, bundles, model, task, rows):
+    bundle = bundles[model]
+    fast, inputs = read_bundle(bundle), some_probes(bundle, task, rows)
+    make_fast(fast, torch.float16)
+    layouts = Signature(bundle, task).outputs(Layout(inputs["image"].shape, UINT8))
+    poison = partial(torch.full, fill_value=255, dtype=torch.uint8, device=device)
+    outputs = as_tensors(
+        {k: Slot(poison([layout.nbytes]), layout) for k, layout in layouts.items()}
+    )
+    given = {name: torch.tensor(batch, device=device) for name, batch in inputs.items()}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        run_in_steps(task_modules(fast)[task].to(device), given, outputs, step=1)
+    pads = sum(event.name == "aten::reflection_pad2d" for event in profile.events())
+    assert pads == (len(rows) if model == "tiny" else 0)  # the picture's own
+    results = {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
+    assert decibels(results, reference(bundle, task, inputs)) >= LEAST_DECIBELS
+
+
+def test_the_reference_is_steady_on_flat_frames(bundles):
+    """A norm multiplies the noise of a flat layer by 316, so an unsteady one would fail engines."""
+    for bundle in bundles.values():
+        inputs = probes(bundle, Task.LAYERS, 64, 64)
+        with closing(open_backend(bundle, "onnxruntime", "fp32")[1]) as other:
+            exact = other.run(Task.LAYERS, inputs)
+        assert decibels(reference(bundle, Task.LAYERS, inputs), exact) >= 60
