@@ -74,7 +74,7 @@ def prove(
             }
             (folder := Path(name)).joinpath(trial.JOB).write_text(json.dumps(job))
             np.savez(folder / trial.PROBES, allow_pickle=False, **inputs)
-            if failure := _run_trial(folder):
+            if failure := _run_stage("build", folder) or _run_stage("run", folder):
                 findings.append(Finding(fusion, failure))
             else:
                 findings.append(_score(folder, fusion, expected, recipe.largest[0]))
@@ -90,33 +90,38 @@ def prove(
 
 
 def _score(folder: Path, fusion: str, expected: Arrays, batch: int) -> Finding:
-    result = json.loads((folder / trial.RESULT).read_bytes())
     with np.load(folder / trial.OUTPUTS) as outputs:
         score = decibels(dict(outputs), expected)
-    return Finding(fusion, None, score, batch / result["seconds"], result["warnings"])
+    speed = batch / float((folder / trial.SECONDS).read_text())
+    return Finding(fusion, None, score, speed, json.loads((folder / trial.WARNINGS).read_bytes()))
 
 
-def _run_trial(folder: Path) -> str | None:
+def _run_stage(stage: str, folder: Path) -> str | None:
     """Why it failed, if it did."""
-    start, messages = time.monotonic(), folder / "messages"
+    command, messages = [*COMMAND, stage, str(folder)], folder / "messages"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with messages.open("wb") as sink:
-        child = subprocess.Popen([*COMMAND, str(folder)], stdout=sink, stderr=sink, env=environment)
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=environment
+        )
     try:
-        while (elapsed := time.monotonic() - start) < PATIENCE_SECONDS:
-            try:
-                status = child.wait(PROGRESS_SECONDS)
-            except subprocess.TimeoutExpired:
-                log.info("still building, after %.0f s", elapsed + PROGRESS_SECONDS)
-                continue
-            if not status:
-                return None
-            last = messages.read_text(errors="replace").strip().rpartition("\n")[2]
-            ending = f"signal {-status}" if status < 0 else f"status {status}"
-            return (
-                last.removeprefix("error: ") if status == 1 and last else f"{ending} {last}".strip()
-            )
-        return f"not done after {PATIENCE_SECONDS:.0f} s"
+        status = _wait(child)
     finally:
         child.kill()
         child.wait()
+    if status is None:
+        return f"not done after {PATIENCE_SECONDS:.0f} s"
+    last = messages.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+    if status < 0:
+        return f"signal {-status} {last}".strip()
+    return (last or f"status {status}") if status else None
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int | None:
+    start = time.monotonic()
+    while time.monotonic() - start < PATIENCE_SECONDS:
+        try:
+            return child.wait(PROGRESS_SECONDS)
+        except subprocess.TimeoutExpired:
+            log.info("still building, after %.0f s", time.monotonic() - start)
+    return None

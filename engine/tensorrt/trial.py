@@ -1,7 +1,7 @@
-"""One candidate engine's trial: build it, run the probes, time it.
+"""One candidate engine's trial: `build` it, then `run` it on the probes and time it.
 
-It runs as a process of its own, since a fault in a plugin or in TensorRT ends the process. Its one
-argument is a folder that holds the job and the probes, and that takes the results.
+Each stage is a process of its own. A fault in TensorRT or a plugin then ends only that, and the
+engine has to load where no plugin is registered. A folder holds the job, and takes the results.
 """
 
 import json
@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from dmit_core.schema import build as build_record
+from dmit_core import schema
 from engine.backends.base import Task
-from engine.bundle import open_bundle
+from engine.bundle import Bundle, open_bundle
 from engine.cli.console import run_command
 from engine.errors import BackendError, one_line
 from engine.gpu.driver import Driver, Program, Slots
@@ -23,18 +23,8 @@ from engine.gpu.pipeline import Pipeline
 from engine.graphs import Signature
 from engine.tensorrt.recipe import Recipe
 
-JOB, PROBES, PLAN, OUTPUTS, RESULT = "job.json", "probes.npz", "plan", "outputs.npz", "result.json"
-
-
-def seconds_a_launch(program: Program, driver: Driver) -> float:
-    stream, times = driver.stream(), []
-    for _ in range(7):
-        start = time.perf_counter()
-        for _ in range(4):
-            program.launch(stream)
-        stream.synchronize()
-        times.append((time.perf_counter() - start) / 4)
-    return median(times[2:])
+JOB, PROBES = "job.json", "probes.npz"
+PLAN, WARNINGS, OUTPUTS, SECONDS = "plan", "warnings.json", "outputs.npz", "seconds"
 
 
 class _Candidate:
@@ -47,41 +37,63 @@ class _Candidate:
     def compile(self, task: Task, inputs: Slots, outputs: Slots) -> Program:
         from engine.tensorrt.runtime import Execution, load_engine
 
-        self._engine = self._engine or load_engine(self._plan)
-        self.last = Execution(self._engine, self._driver, inputs, outputs)
-        return self.last
+        if self._engine is None:
+            self._engine = load_engine(self._plan)
+        self._last = Execution(self._engine, self._driver, inputs, outputs)
+        return self._last
+
+    def seconds_a_batch(self) -> float:
+        stream, times = self._driver.stream(), []
+        for _ in range(7):
+            start = time.perf_counter()
+            for _ in range(4):
+                self._last.launch(stream)
+            stream.synchronize()
+            times.append((time.perf_counter() - start) / 4)
+        return median(times[2:])
 
     def close(self) -> None:
         self._engine = None
 
 
-def run(folder: Path) -> int:
-    try:
-        from engine.tensorrt.builder import build
-        from engine.tensorrt.driver import PycudaDriver
+def build(folder: Path, bundle: Bundle, recipe: Recipe, timing_cache: Path) -> None:
+    from engine.tensorrt import builder
 
-        job, driver = json.loads((folder / JOB).read_bytes()), PycudaDriver()
-        bundle, recipe = open_bundle(Path(job["bundle"])), build_record(Recipe, job["recipe"])
-        plan, warnings = build(bundle, recipe, Path(job["timing_cache"]))
-    except ImportError as error:
-        raise BackendError(one_line(error)) from error
-    task, candidate = Task[recipe.task], _Candidate(plan, driver)
-    pipeline = Pipeline(driver, candidate, {task: Signature(bundle, task)})
+    plan, warnings = builder.build(bundle, recipe, timing_cache)
+    (folder / PLAN).write_bytes(plan)
+    (folder / WARNINGS).write_text(json.dumps(warnings))
+
+
+def run(folder: Path, bundle: Bundle, recipe: Recipe) -> None:
+    from engine.tensorrt.driver import PycudaDriver
+
+    task, driver, probes = Task[recipe.task], PycudaDriver(), dict(np.load(folder / PROBES))
+    candidate = _Candidate((folder / PLAN).read_bytes(), driver)
+    signature = Signature(bundle, task)
+    pipeline = Pipeline(driver, candidate, {task: signature})
     try:
-        probes = dict(np.load(folder / PROBES))
-        outputs = pipeline.run(task, probes)
-        # Real pictures, at the shape that the engine was tuned for: zeros would run faster.
-        shapes = Signature(bundle, task).inputs(recipe.image(recipe.largest))
+        np.savez(folder / OUTPUTS, allow_pickle=False, **pipeline.run(task, probes))
+        # Timed at the shape that it was tuned for, and on real values: zeros would run faster.
+        shapes = signature.inputs(recipe.image(recipe.largest))
         pipeline.run(task, {k: np.resize(probes[k][:1], v.shape) for k, v in shapes.items()})
         with driver.current():
-            seconds = seconds_a_launch(candidate.last, driver)
+            (folder / SECONDS).write_text(str(candidate.seconds_a_batch()))
     finally:
         pipeline.close()
-    np.savez(folder / OUTPUTS, allow_pickle=False, **outputs)
-    (folder / PLAN).write_bytes(plan)
-    (folder / RESULT).write_text(json.dumps({"seconds": seconds, "warnings": warnings}))
+
+
+def main(stage: str, folder: Path) -> int:
+    job = json.loads((folder / JOB).read_bytes())
+    bundle, recipe = open_bundle(Path(job["bundle"])), schema.build(Recipe, job["recipe"])
+    try:
+        if stage == "build":
+            build(folder, bundle, recipe, Path(job["timing_cache"]))
+        else:
+            run(folder, bundle, recipe)
+    except ImportError as error:
+        raise BackendError(one_line(error)) from error
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(run_command(lambda: run(Path(sys.argv[1]))))
+    sys.exit(run_command(lambda: main(sys.argv[1], Path(sys.argv[2]))))

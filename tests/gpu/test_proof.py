@@ -19,14 +19,17 @@ RECIPE = Recipe("LAYERS", "uint8", "fp16", "auto", (1, 16, 16), (32, 16, 16))
 # It hands in the right answer, after whatever the test has it do for its candidate.
 CHILD = f"""
 import json, os, signal, sys, time
-import numpy as np
-os.chdir(sys.argv[3])
+os.chdir(sys.argv[4])
 fusion = json.load(open("{trial.JOB}"))["recipe"]["fusion"]
+if sys.argv[3] == "build":
+    open("{trial.PLAN}", "w").write(fusion)
+    open("{trial.WARNINGS}", "w").write("[]")
+    sys.exit()
+import numpy as np
 colour, seconds = np.load(sys.argv[1]), {{"plugin": 0.01, "native": 0.02}}[fusion]
 exec(json.loads(sys.argv[2]).get(fusion, ""))
 np.savez("{trial.OUTPUTS}", colour=colour)
-open("{trial.PLAN}", "w").write(fusion)
-json.dump({{"seconds": seconds, "warnings": []}}, open("{trial.RESULT}", "w"))
+open("{trial.SECONDS}", "w").write(str(seconds))
 """
 
 
@@ -77,8 +80,8 @@ def test_a_long_build_shows_progress_and_one_that_hangs_is_ended(prove, monkeypa
 
 
 @pytest.mark.skipif(GPU is not None, reason="needs a machine with no GPU")
-def test_the_real_child_names_what_it_lacks(bundles, tmp_path):
-    with pytest.raises(BackendError, match=r"native failed \(.*(pycuda|tensorrt|libcuda)"):
+def test_the_real_child_fails_in_one_line_where_there_is_no_gpu(bundles, tmp_path):
+    with pytest.raises(BackendError, match=r"native failed \((TensorRT.* could not|No module)"):
         proof.prove(bundles["tiny"], RECIPE, ["native"], tmp_path / "timings")
 
 
