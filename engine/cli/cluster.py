@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -45,7 +46,7 @@ def translate_on_cluster(
     """The tally, and the backends and precisions that the workers used."""
     rows = [{"moves": json.dumps(task)} for task in _tasks(moves)]
     tally, used = Tally(), set()
-    with _connected(address) as ray:
+    with _stdout_to_stderr(), _connected(address) as ray:
         resources = ray.cluster_resources()
         gpus = 0 if job[0]["backend"] in CPU_BACKENDS else int(resources.get("GPU", 0))
         room = gpus or int(resources.get("CPU", 0))
@@ -84,6 +85,19 @@ def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     words = None, "cascade", *bundled_models()
     paths = {name: settings[name] for name in ("model", "face_detector")}
     return settings | {k: Path(path).absolute() for k, path in paths.items() if path not in words}
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Ray prints its news, from Python and from C++, where --json goes."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 @contextmanager

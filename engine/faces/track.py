@@ -21,7 +21,7 @@ GRID = 4  # points along each side of the face, whose motion gives its own
 TURN_RATE = 0.4
 FADE_STEP = 0.2  # the most that an edit's weight changes in a frame
 # The edit is whole at the first of each pair, and gone at the second.
-TURN_FADE = 0.26, 0.33  # a three-quarter view, and nearly a profile
+TURN_FADE = 0.26, 0.32  # a three-quarter view, and nearly a profile
 PIXELS_FADE = MIN_FACE_PIXELS, 16  # the face's width
 
 
@@ -51,6 +51,7 @@ class Tracker:
         if part := self._scout.part_to_search([track.face.placement for track in tracks]):
             for face in self._aligner.find_more(canvas, detector, _faces(tracks), part):
                 tracks.append(start_track(canvas, face, self._aligner.size))
+                self._follow(canvas, tracks[-1])  # so that it is read as later frames will be
                 tracks[-1].weight = self._fitness(face) if cut else 0.0
             self._scout.searched(part, following=bool(tracks))
         for track in tracks:

@@ -121,8 +121,8 @@ def test_a_large_frame_gets_the_enlarged_change_and_keeps_its_detail(seasons, fr
     assert worst(result, plain + checks) <= 1
     small = cv2.resize(smooth, (64, 64), interpolation=cv2.INTER_AREA)
     change = seasons.translate(small, **options) - small.astype(np.float32)
-    reduced = cv2.resize(plain - smooth.astype(np.float32), (64, 64), interpolation=cv2.INTER_AREA)
-    assert np.abs(reduced - change).mean() < 0.15 * np.abs(change).mean()
+    enlarged = cv2.resize(change, (256, 256), interpolation=cv2.INTER_CUBIC)
+    assert np.abs(plain - (smooth + enlarged)).mean() < 0.1 * np.abs(enlarged).mean()
 
 
 def test_a_frame_of_many_megapixels_runs_at_the_cap(seasons, monkeypatch):

@@ -26,7 +26,7 @@ def edit_sizes(translator, frames, where=np.s_[:], **options):
 
 def test_a_still_scene_does_not_flicker(faces, frame):
     results = np.array(list(faces.stream([frame] * 12, domain="smile")))
-    assert worst(results[1:], results[:-1]) <= 1
+    assert worst(results, results[0]) == 0
 
 
 def test_under_sensor_noise_the_edit_trembles_half_as_much(faces, frame):
