@@ -107,14 +107,12 @@ def lay(pictures: Tensor, overlays: Tensor, matrix: Array, *, everywhere: bool =
     window = covered(matrix, (-2, -2, width + 3, height + 3), pictures.shape[1:])
     if not pictures[:, *window].numel():
         return
+    painting, flow = overlays[:, :4], overlays[:, 4:]
     if not (everywhere and (height, width) == pictures.shape[1:3]):
-        if (step := math.hypot(*matrix[0, :2])) < 1 / MAX_STEP:  # fine paint would alias
-            deviation = 0.35 / step
-            weights = cv2.getGaussianKernel(round(8 * deviation + 1) | 1, deviation)
-            overlays = blur(overlays, weights.ravel().tolist())
-        border = "border" if everywhere else "zeros"
-        overlays = affine(overlays, np.linalg.inv(matrix), window, "bicubic", border)
-    paint, cover, flow = overlays[:, :3], overlays[:, 3:4], overlays[:, 4:]
+        inverse, border = np.linalg.inv(matrix), "border" if everywhere else "zeros"
+        painting = affine(_softened(painting, matrix), inverse, window, "bicubic", border)
+        flow = affine(flow, inverse, window, "bilinear", border) if flow.numel() else flow
+    paint, cover = painting[:, :3], painting[:, 3:]
     if flow.numel():
         offsets = [a * flow[:, 0] + b * flow[:, 1] for a, b in matrix[:2, :2].tolist()]
         moved = warp(to_planes(pictures), torch.stack(offsets, dim=1), window)
@@ -123,3 +121,12 @@ def lay(pictures: Tensor, overlays: Tensor, matrix: Array, *, everywhere: bool =
     level = _level(pictures)
     edited = (moved * (1 - cover) + paint * level).round().clamp(0, 255 * level)
     pictures[:, *window].copy_(edited.permute(0, 2, 3, 1))
+
+
+def _softened(paint: Tensor, matrix: Array) -> Tensor:
+    """Fine paint on a small face would alias."""
+    if (step := math.hypot(*matrix[0, :2])) >= 0.95:
+        return paint
+    deviation = 0.35 / step
+    weights = cv2.getGaussianKernel(round(8 * deviation + 1) | 1, deviation)
+    return blur(paint, weights.ravel().tolist())
