@@ -98,8 +98,7 @@ class Editor:
         canvas.lay(overlay, patch.matrix, whole=not is_face)
 
     def _task(self, patch: Patch) -> Task:
-        # In half precision, a graph could not tell a warp's sampling positions apart.
-        can_warp = not self._manifest.edits or self._backend.precision == "fp32"
+        can_warp = not self._manifest.edits or self._backend.can_warp
         as_it_is = patch.request.region == "frame" and patch.image.shape[:2] == patch.canvas.shape
         whole_levels = patch.request.strength == 1 and patch.image.dtype == np.uint8
         return Task.FRAME if can_warp and as_it_is and whole_levels else Task.LAYERS

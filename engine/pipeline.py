@@ -5,13 +5,19 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from engine.canvas import Canvas, array_canvas
 from engine.editor import Editor, Patch, frame_view
+from engine.errors import InputError
 from engine.faces.locate import Locator
+from engine.gpu.dlpack import on_gpu
 from engine.request import Request
 from engine.steady import Memory
+
+if TYPE_CHECKING:
+    from engine.pytorch.editor import DeviceEditor
 
 BATCH_PIXELS = 16_000_000  # a batch of large pictures is sent early, to bound memory
 
@@ -30,6 +36,7 @@ class _Job(NamedTuple):
 @dataclass
 class Pipeline:
     editor: Editor
+    on_device: Callable[[Request, bool], "DeviceEditor"]  # for pictures that are on a GPU
     locator: Locator | None  # None for whole frames
     request: Request  # may be replaced at any time; each frame takes it as it is read
     batch: int
@@ -38,6 +45,13 @@ class Pipeline:
     pixel_aspect: float
 
     def run(self, frames: Iterable[object]) -> Generator[Translation, None, None]:
+        source = iter(frames)
+        first = list(islice(source, 1))
+        frames = chain(first, source)
+        if first and on_gpu(first[0]):
+            editor = self.on_device(self.request, self.temporal)
+            yield from editor.stream(frames, self.batch, lambda: self.request)
+            return
         failure: list[Exception] = []
         for jobs in self._drawn(self._batches(frames, failure.append)):
             for canvas, patches in jobs:
@@ -123,6 +137,8 @@ def is_video_frame(image: object) -> bool:
 
 def open_canvas(image: Any, pixel_aspect: float = 1.0) -> Canvas:
     """Over a copy, which is ours to edit even if the caller reuses its buffer."""
+    if on_gpu(image):
+        raise InputError("this picture is on a GPU, and is needed on the host: copy it there")
     if not is_video_frame(image):
         return array_canvas(image)
     from engine.video.frames import FrameCanvas

@@ -1,7 +1,7 @@
 """The engine's API."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -16,6 +16,7 @@ from engine.errors import InputError, UsageError
 from engine.faces.align import Aligner, Face
 from engine.faces.detect import Detector, open_detector
 from engine.faces.locate import Locator
+from engine.gpu.dlpack import device_editor, on_gpu
 from engine.pipeline import Pipeline, Translation, is_video_frame, open_canvas
 from engine.request import Options, Request, parse_request
 from engine.stream import Stream
@@ -46,7 +47,7 @@ class Translator:
             raise UsageError(f"batch must be a whole number, 1 or more, not {batch!r}")
         bundle = open_bundle(model)
         self.backend, self._backend = open_backend(bundle, backend, precision)
-        self.manifest, self.batch = bundle.manifest, batch or 8
+        self.manifest, self.batch = bundle.manifest, batch or self._backend.batch
         self.precision = self._backend.precision
         self._editor = Editor(self._backend, self.manifest)
         self._face_detector = face_detector
@@ -64,11 +65,13 @@ class Translator:
         `samples` puts an axis before the height, or for a PyAV frame gives a list.
         """
         is_frame = is_video_frame(image)
-        images = image if is_frame else np.asarray(image)
+        images = image if is_frame or on_gpu(image) else np.asarray(image)
         batched = not is_frame and images.ndim == 4
         if not batched and options.get("faces") is not None:
             options["faces"] = [options["faces"]]
         request = self._parse(options)
+        if on_gpu(image):
+            return device_editor(self._backend, self.manifest, request).translate(image)
         request.check_count(len(images) if batched else 1)
         results = self._pipeline(request, temporal=False).run(images if batched else [images])
         pictures = [result.picture for result in results]
@@ -133,7 +136,10 @@ class Translator:
         if request.region == "faces":
             locator = Locator(self._aligner, lambda: self._detector, request, temporal)
         batch, lanes = (1, 1) if live else (self.batch, self._backend.lanes)
-        return Pipeline(self._editor, locator, request, batch, lanes, temporal, pixel_aspect)
+        on_device = partial(device_editor, self._backend, self.manifest)
+        return Pipeline(
+            self._editor, on_device, locator, request, batch, lanes, temporal, pixel_aspect
+        )
 
     def _encode_example(self, image: object, region: str, max_size: int) -> Array:
         canvas = open_canvas(image)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from engine.backends import CPU_BACKENDS
 from engine.bundle import bundled_models
 from engine.cli.files import FileJob, Listener, Tally
 from engine.cli.plan import Move, is_video
@@ -20,7 +21,6 @@ from engine.request import Options
 from engine.translator import Translator
 
 STILLS_A_TASK = 32  # enough to fill batches, and little to redo when a worker dies
-CPU_BACKENDS = "openvino", "onnxruntime"
 
 Job = tuple[dict[str, Any], Options, VideoSettings]  # the first is for `Translator`
 

@@ -139,5 +139,6 @@ def test_real_clips(real_data, detector):
                 continue
             # She starts in profile, and turns to the camera.
             assert counts[:3] == [0] * 3 and counts[8:] == [1] * (len(frames) - 8)
-            sizes = [worst(rgb(r.picture), rgb(f)) for r, f in zip(results, frames, strict=True)]
+            pairs = zip(results, frames, strict=True)
+            sizes = [cv2.absdiff(rgb(result.picture), rgb(f)).sum() for result, f in pairs]
             assert 0 < next(filter(None, sizes)) < max(sizes) / 2
