@@ -21,16 +21,17 @@ class NetworkConfig:
     half_size: bool = False
     # Edit the input through a warp and a mask, where the paper redraws every pixel.
     edits: bool = False
-    # The edit's colour is the input plus a change, so fine detail comes through from the start.
-    additive: bool = False
+    # How it paints. "adds": the colour is the input plus a change, which keeps fine detail.
+    # "redraws": the mask is always open, and pure white and black are in reach.
+    paint: Literal["covers", "adds", "redraws"] = "covers"
     critic_width: int = 64
     critic_blocks: int = 2
     content_critic_width: int = 256
     content_critic_blocks: int = 4
 
     def __post_init__(self) -> None:
-        if self.additive and not self.edits:
-            raise ValueError("only an editing generator can be additive")
+        if self.paint != "covers" and not self.edits:
+            raise ValueError("paint is a setting of editing generators only")
 
     @property
     def size_multiple(self) -> int:

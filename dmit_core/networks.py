@@ -14,6 +14,7 @@ from dmit_core.norm import LEAKY, RELU
 # Training keeps the mask's sigmoid off its flat ends; this much of each end counts as 0 or 1.
 MASK_MARGIN = 0.08
 FLOW_PIXELS = 4.0  # one unit of the flow head, so that useful warps need only small weights
+OPEN_LOGIT, OVERSHOOT = 3.0, 1.15
 TONE_DIM = 6  # each channel's mean and spread
 
 
@@ -72,7 +73,7 @@ class Generator(nn.Module):
         super().__init__()
         widths, depth = config.widths, config.generator_blocks
         code_dim = config.domain_dim * (2 if config.edits else 1) + config.style_dim
-        code_dim += TONE_DIM if config.additive else 0
+        code_dim += TONE_DIM if config.paint == "adds" else 0
         self.biases = CentralBiases(code_dim, [widths[-1]] * depth)
         self.blocks = nn.ModuleList(
             ResidualBlock(config, RELU, config.dropout) for _ in range(depth)
@@ -108,7 +109,7 @@ class EditingGenerator(Generator):
         self.detail = conv(config, 3, config.widths[0], 4 if config.half_size else 3, bias=True)
         self.flow = conv(config, config.widths[1], 2, 3)
         self.flow_scale = 4 if config.half_size else 2
-        self.additive = config.additive
+        self.paint = config.paint
         nn.init.normal_(self.flow.weight, std=1e-4)
 
     def forward(  # type: ignore[override]
@@ -116,16 +117,23 @@ class EditingGenerator(Generator):
     ) -> Edit:
         tone = image.mean((2, 3), keepdim=True)
         codes = [domain, domain - present, style]
-        if self.additive:  # to replace the picture's tone by adding, it has to know that tone
+        if adds := self.paint == "adds":  # to replace the tone by adding, it has to know that tone
             codes += [2 * tone.flatten(1), 4 * (image - tone).abs().mean((2, 3)) - 1.5]
         *_, coarse, fine = self.decode(content, torch.cat(codes, dim=1))
         # Otherwise the overall tone is withheld, so that the style has to carry it.
-        detail = F.leaky_relu(self.detail(image if self.additive else image - tone), LEAKY)
+        detail = F.leaky_relu(self.detail(image if adds else image - tone), LEAKY)
         paint = self.shuffle(self.head(fine + detail))
         flow = FLOW_PIXELS * self.flow(coarse)
         flow = F.interpolate(flow, scale_factor=self.flow_scale, mode="bilinear")
-        colour = (image + paint[:, :3]).clamp(-1, 1) if self.additive else torch.tanh(paint[:, :3])
-        return Edit(colour, paint[:, 3:], flow)
+        colour, mask_logit = paint[:, :3], paint[:, 3:]
+        if adds:
+            return Edit((image + colour).clamp(-1, 1), mask_logit, flow)
+        if self.paint == "covers":
+            return Edit(torch.tanh(colour), mask_logit, flow)
+        # Chasing white paper would drive a plain tanh so far that no line could be learnt on it.
+        wide = OVERSHOOT * torch.tanh(colour)
+        colour = wide + (wide.clamp(-1, 1) - wide).detach() if self.training else wide.clamp(-1, 1)
+        return Edit(colour, mask_logit.clamp(min=OPEN_LOGIT), flow)
 
 
 class DMIT(nn.Module):

@@ -12,7 +12,6 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 def _quiet_hub() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read once, at import
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 def download_resnet18() -> Tensors:
@@ -27,6 +26,7 @@ def download_resnet18() -> Tensors:
 
 def load_transformer(name: str) -> Any:
     _quiet_hub()
-    from transformers import AutoModel
+    from transformers import AutoModel, logging
 
+    logging.disable_progress_bar()
     return AutoModel.from_pretrained(name, use_safetensors=True).eval().requires_grad_(False)

@@ -36,4 +36,5 @@ def _convert(hint: Any, value: Any, name: str) -> Any:
         return value
     if hint is float and type(value) is int:
         return float(value)
-    raise ValueError(f"{name} cannot be {value!r}")
+    allowed = f": use {', '.join(parts)}" if origin is Literal else ""
+    raise ValueError(f"{name} cannot be {value!r}{allowed}")

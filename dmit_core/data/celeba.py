@@ -71,7 +71,7 @@ def _read_headed(path: Path) -> list[Row]:
     header, *rows = read_rows(path)
     if rows and "".join(header.cells).isdigit():  # the count of pictures
         header, *rows = rows
-    if path.suffix == ".txt" and header.column("image_id") is None:
+    if path.suffix.lower() == ".txt" and header.column("image_id") is None:
         header = Row(path, header.line, ["image_id", *header.cells])
     return [header, *rows]
 
@@ -94,18 +94,19 @@ def _read_turns(root: Path) -> dict[str, float]:
 
 def _read_labels(path: Path) -> dict[str, tuple[str, ...]]:
     header, *rows = _read_headed(path)
-    sources = {
-        domain: (header.required_column(column) - 1, opposite)
-        for domain, (column, opposite) in COLUMNS.items()
-    }
-    if any(index < 0 for index, _ in sources.values()):
-        raise header.refuse("the first column must hold the file names")
-    labels = {}
+    columns = {column: header.required_column(column) for column, _ in COLUMNS.values()}
+    names, labels = header.column("image_id") or 0, {}
     for row in rows:
-        name, values = row.cells[0], [VALUES.get(cell.lower()) for cell in row.cells[1:]]
-        if len(row.cells) != len(header.cells) or None in values:
-            raise row.refuse(f"expected a file name, then {len(header.cells) - 1} of 1, -1 or 0")
-        if name in labels:
+        if len(row.cells) != len(header.cells):
+            raise row.refuse(f"expected a file name and {len(header.cells) - 1} labels")
+        for column, index in columns.items():
+            if row.cells[index].lower() not in VALUES:
+                raise row.refuse(f"{column} must be 1, -1 or 0, not {row.cells[index]!r}")
+        if (name := row.cells[names]) in labels:
             raise row.refuse(f"{name} is labelled twice")
-        labels[name] = tuple(d for d, (i, opposite) in sources.items() if values[i] != opposite)
+        labels[name] = tuple(
+            domain
+            for domain, (column, opposite) in COLUMNS.items()
+            if VALUES[row.cells[columns[column]].lower()] != opposite
+        )
     return labels

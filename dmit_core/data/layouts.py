@@ -21,6 +21,7 @@ class DataSettings:
     # A crop's side is drawn from this range, in fractions of the picture's shorter side.
     zoom: tuple[float, ...] = (1.0, 1.0)
     centred: bool = False  # crops keep to the picture's middle square
+    hue_share: float = 0.0  # of the pictures get another hue, at random
 
     def __post_init__(self) -> None:
         if len(self.zoom) != 2 or not 0.05 <= self.zoom[0] <= self.zoom[1] <= 2:

@@ -84,12 +84,16 @@ def random_window(rng: np.random.Generator, settings: DataSettings) -> Window:
     return Window(zoom, x, y, rng.random() < 0.5, settings.centred)
 
 
+def turn_hue(picture: Picture, turn: int, saturate: float = 1.0) -> Picture:
+    """`turn` is in 256ths of the colour wheel."""
+    hue, saturation, value = cv2.split(cv2.cvtColor(picture, cv2.COLOR_RGB2HSV_FULL))
+    changed = [hue + np.uint8(turn % 256), cv2.convertScaleAbs(saturation, alpha=saturate), value]
+    return np.asarray(cv2.cvtColor(cv2.merge(changed), cv2.COLOR_HSV2RGB_FULL))
+
+
 def recolour(picture: Picture, rng: np.random.Generator) -> Picture:
     """The same things in other colours and another light. White and black stay as they are."""
-    hue, saturation, value = cv2.split(cv2.cvtColor(picture, cv2.COLOR_RGB2HSV_FULL))
-    hue = hue + np.uint8(int(rng.normal(0, 20)) % 256)
-    saturation = cv2.convertScaleAbs(saturation, alpha=rng.uniform(0.2, 1.5))
-    turned = cv2.cvtColor(cv2.merge([hue, saturation, value]), cv2.COLOR_HSV2RGB_FULL)
+    turned = turn_hue(picture, int(rng.normal(0, 20)), rng.uniform(0.2, 1.5))
     gamma = np.exp(rng.normal(0, 0.35) + rng.normal(0, 0.15, 3))
     curve = 255 * np.linspace(0, 1, 256)[:, None, None] ** gamma
     return np.asarray(cv2.LUT(turned, curve.round().astype(np.uint8)))

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -20,7 +21,7 @@ from dmit_core.training.stage import Stage
 
 log = logging.getLogger(__name__)
 
-NOT_FACE_SHARE = 0.125
+NOT_FACE_SHARE = 0.25
 USUAL_TURN = 0.1  # for a face that the list of landmarks leaves out
 
 
@@ -75,8 +76,9 @@ class ReaderSampler:
         count = len(chosen) - int(len(chosen) * NOT_FACE_SHARE)
         # Rough crops, as a detector gives them, and near ones, as a second look gets them.
         poses = [random_pose(rng, self.recipe.pose_spread * rng.uniform(0.1, 1.3)) for _ in chosen]
-        poses[count:] = [_missed_pose(rng) for _ in chosen[count:]]
+        poses[count::2] = [_missed_pose(rng) for _ in chosen[count::2]]
         crops = [self._crop(face, pose, rng) for face, pose in zip(chosen, poses, strict=True)]
+        crops[count + 1 :: 2] = [_likeness(face, rng) for face in crops[count + 1 :: 2]]
         labels = torch.from_numpy(self.faces.labels[chosen[:count]])
         true_poses, turns = (
             torch.tensor(poses[:count]).float(),
@@ -100,3 +102,15 @@ def _missed_pose(rng: np.random.Generator) -> Pose:
     direction, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0.25, 0.45)
     x, y = distance * np.cos(direction), distance * np.sin(direction)
     return Pose(x, y, rng.uniform(-1.3, -0.2), rng.uniform(-np.pi, np.pi))
+
+
+def _likeness(face: Picture, rng: np.random.Generator) -> Picture:
+    """What a detector takes for a face and is none: a print, a stencil, a pattern of blots."""
+    grey = cv2.GaussianBlur(face[..., 1], (0, 0), rng.uniform(0.7, 4))
+    if rng.random() < 0.5:
+        blots = cv2.resize(rng.normal(0, 30, (8, 8)), grey.shape, interpolation=cv2.INTER_CUBIC)
+        grey = grey + blots
+    ink = grey > np.quantile(grey, rng.uniform(0.2, 0.7))
+    dark, light = (rng.uniform(*ends) + rng.normal(0, 12, 3) for ends in ((10, 110), (120, 250)))
+    printed = np.where(ink[..., None], light, dark).clip(0, 255).astype(np.uint8)
+    return np.asarray(cv2.GaussianBlur(printed, (0, 0), rng.uniform(0.4, 1.5)))

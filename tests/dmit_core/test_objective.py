@@ -13,7 +13,7 @@ from tests.dmit_core.helpers import CPU, NARROW
 
 EC, ES, G = "model.content_encoder", "model.style_encoder", "model.generator"
 EDITING = {
-    "translator.network.edits": True,
+    "translator.network.paint": "covers",
     "translator.groups.domain.stay": 3,
     "translator.translations": 1,
     "translator.batch": 4,
@@ -174,7 +174,7 @@ def test_the_papers_sketches_are_unpaired_and_go_within_domains_too(pairs):
 
 
 def test_a_pairs_answer_is_cut_as_its_source_is(pairs):
-    _, batch, _ = build("sketches", pairs, {"translator.within_share": 0})
+    _, batch, _ = build("sketches", pairs, {"translator.within_share": 0, "data.hue_share": 0})
     assert batch.answered.all()
     for source, real in zip(batch.source[:, 0], batch.real[:, 0], strict=True):
         # The drawing is white where the photo's red is over 160 of 255.

@@ -158,7 +158,7 @@ def test_a_face_model_trains_exports_and_runs(arguments, celeba, tmp_path):
 
 
 def test_the_engine_draws_what_a_folders_run_draws(arguments, tmp_path):
-    additive = "translator.network.additive=true", "translator.warp=false"
+    additive = "translator.network.paint=adds", "translator.warp=false"
     assert train.main(arguments("run", *additive, "--domains", "warm,cool")) == 0
     assert onnx.main([str(tmp_path / "run"), "-o", str(tmp_path / "bundle")]) == 0
     picture, style = np.asarray(tinted("red", 900, (32, 32))), torch.ones(1, 8)
