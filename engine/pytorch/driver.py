@@ -17,8 +17,12 @@ class TorchDriver:
     def current(self) -> Iterator[None]:
         """The same modes for every caller, since buffers and graphs outlive the first one."""
         try:
-            no_autocast = torch.autocast("cuda", enabled=False)
-            with torch.cuda.device(DEVICE), torch.inference_mode(), no_autocast:
+            with (
+                torch.cuda.device(DEVICE),
+                torch.inference_mode(False),
+                torch.no_grad(),
+                torch.autocast("cuda", enabled=False),
+            ):
                 yield
         except RuntimeError as error:
             raise BackendError(f"the GPU failed: {one_line(error)}") from error
@@ -49,6 +53,6 @@ class TorchDriver:
         self.copy(torch.from_numpy(target), source, len(target), stream)
 
     def copy(self, target: Tensor, source: Tensor, nbytes: int, stream: Stream) -> None:
-        target, source = (side.view(-1).view(torch.uint8)[:nbytes] for side in (target, source))
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), torch.inference_mode():  # the caller's tensors may need it
+            target, source = (side.view(-1).view(torch.uint8)[:nbytes] for side in (target, source))
             target.copy_(source, non_blocking=True)

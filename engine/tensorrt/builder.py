@@ -78,7 +78,8 @@ def build_model(
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     for name, (shape, _) in largest.items():
         profile.set_shape(name, smallest[name].shape, shape, shape)
-    checked(config.add_optimization_profile(profile) >= 0, "take the shape profile")
+    if largest:  # a graph of one fixed shape has no profile
+        checked(config.add_optimization_profile(profile) >= 0, "take the shape profile")
     if RTX:  # it times nothing as it builds, and has no use for a timing cache
         _set_capabilities(config, capabilities)
         timing_cache = None

@@ -1,0 +1,1 @@
+"""The GPU suite: `python -m benchmarks.gpu`."""
