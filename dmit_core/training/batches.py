@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     stay: Tensor  # (N, H) how much each row of a translation pays for differing from its source
     real: Tensor  # other pictures, from the target domains or the nearest ones there are
     real_domain: Tensor
-    answered: Tensor  # (N,) 1 where `real` is the right translation, in its own style
+    answered: Tensor  # (N,) 1 where `real` shows the right result in its style (faces: its hair)
 
     @property
     def changed(self) -> Tensor:

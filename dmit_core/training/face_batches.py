@@ -14,7 +14,7 @@ from dmit_core.training.recipe import GroupSettings, TranslatorRecipe
 
 SECOND_GROUP_SHARE = 0.2
 UNSMILING_ODDS = 2.0  # of being drawn as a source: adding a smile matters more than removing one
-FOREHEAD, CHEEKS = 0.45, 0.62  # heights in the crop
+EYES, CHEEKS = 0.54, 0.66  # heights in the crop
 POSE_SPREAD = 0.015  # about what alignment misses by at run time
 # How strongly a real example is preferred, in log odds, for each label that it has right.
 CHANGED_MATCH, KEPT_MATCH = 10.0, 2.5
@@ -27,10 +27,11 @@ class FaceSampler:
         self.faces, self.size, self.batch = faces, size, recipe.batch
         self.open_mouth = faces.has(OPEN_MOUTH)
         self.settings = [recipe.groups.get(name, GroupSettings()) for name in FACE_GROUPS]
-        upper = np.interp(np.linspace(0, 1, size), (FOREHEAD, CHEEKS), (1, 0))
+        upper = np.interp(np.linspace(0, 1, size), (EYES, CHEEKS), (1, 0))
         self.stays = np.array([g.stay + g.upper_stay * upper for g in self.settings], np.float32)
         ends = np.cumsum([len(domains) for domains in FACE_GROUPS.values()])
         self.columns = np.split(np.arange(ends[-1]), ends[:-1])
+        self.hair = self.columns[list(FACE_GROUPS).index("hair")]
 
     def draw(self, rng: np.random.Generator) -> Batch:
         labels = self.faces.labels
@@ -53,7 +54,7 @@ class FaceSampler:
             torch.from_numpy(np.stack(stays)),
             self._pictures(reals, rng),
             torch.from_numpy(labels[reals]),
-            torch.zeros(self.batch),
+            torch.from_numpy((target != present)[:, self.hair].any(axis=1)).float(),
         )
 
     def _change(

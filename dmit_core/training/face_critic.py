@@ -17,18 +17,31 @@ from dmit_core.training.critics import (
     frozen,
     halvings,
     hinge,
+    mean_where,
     mistakes,
     project,
 )
 
 MOUTH_ROWS, MOUTH_COLUMNS = (10, 14), (5, 11)  # in sixteenths of the crop
 SMILE_MARGIN = 2.0  # log odds: less gives faint smiles, and more gives blotches
+CROWN_ROWS, CROWN_COLUMNS = (2, 4), (5, 11)
 KEPT_ATTRIBUTE_WEIGHT = 0.05  # low, because the labels of unchanged attributes are often wrong
 
 
-def _mouth(level: Tensor) -> Tensor:
-    top, bottom, left, right = (n * level.shape[-1] // 16 for n in MOUTH_ROWS + MOUTH_COLUMNS)
+def _part(level: Tensor, sixteenths: tuple[int, ...]) -> Tensor:
+    top, bottom, left, right = (n * level.shape[-1] // 16 for n in sixteenths)
     return level[:, :, top:bottom, left:right]
+
+
+def _mouth(level: Tensor) -> Tensor:
+    return _part(level, MOUTH_ROWS + MOUTH_COLUMNS)
+
+
+def _hair_colour(faces: Tensor) -> Tensor:
+    """Brightness, and the tint counted thrice: shades of one hair colour differ little in it."""
+    colour = _part(faces, CROWN_ROWS + CROWN_COLUMNS).mean((2, 3))
+    brightness = colour.mean(1, keepdim=True)
+    return torch.cat([brightness, 3 * (colour - brightness)], dim=1)
 
 
 class FaceHeads(nn.Module):
@@ -84,4 +97,10 @@ class FaceCritic(nn.Module):
         # On the face itself, the thumbnail's classifier is satisfied by grimaces.
         attribute = (weight * by_features.lerp(by_thumbnail, self.is_hair / 2)).sum(1).mean()
         adversarial = fooling(scores + scores[-len(self.heads.mouths) :])  # mouths count twice
-        return {"critic": critic, "adversarial": adversarial, "attribute": attribute}
+        shade = (_hair_colour(fake) - _hair_colour(batch.real)).abs()
+        return {
+            "critic": critic,
+            "adversarial": adversarial,
+            "attribute": attribute,
+            "hair_shade": mean_where(shade, batch.answered),
+        }

@@ -31,6 +31,7 @@ class LossWeights:
     # With the feature critic only:
     attribute: float = 0.0
     paired_features: float = 0.0
+    hair_shade: float = 0.0  # L1 to the hair colour of the face whose style is borrowed
     # With an editing generator only:
     colour: float = 0.0
     mask_range: float = 0.0
