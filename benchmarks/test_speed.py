@@ -10,8 +10,8 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.workloads import PAPER, Workload, build_workload, prepare_model
 from engine import Translator
+from engine.bundle import SAMPLE
 from engine.media.images import read_image
-from engine.run import SAMPLE
 
 
 @pytest.fixture(scope="module", params=[(PAPER, 1), ("faces", 8)], ids=[PAPER, "faces"])

@@ -19,11 +19,11 @@ import numpy as np
 from engine import Translator
 from engine.arrays import Array
 from engine.background import ahead
+from engine.bundle import SAMPLE
 from engine.canvas import warp
 from engine.cli.console import Parser, run_command
 from engine.media.formats import VideoSettings
 from engine.media.images import read_image
-from engine.run import SAMPLE
 from engine.video.frames import convert
 from engine.video.reader import VideoReader
 from engine.video.writer import VideoWriter

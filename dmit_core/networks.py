@@ -56,9 +56,11 @@ class Edit(NamedTuple):
 
     def warp(self, image: Tensor) -> Tensor:
         height, width = image.shape[2:]
-        x = torch.arange(width, device=image.device) + self.flow[:, 0]
-        y = torch.arange(height, device=image.device)[:, None] + self.flow[:, 1]
-        grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
+        x = (2 * torch.arange(width, device=image.device) + 1).expand(height, width)
+        y = (2 * torch.arange(height, device=image.device) + 1)[:, None].expand(height, width)
+        sides = torch.stack([x[:1, -1:], y[-1:, :1]]).float() / 2 + 0.5
+        # All but the flow is constant at a fixed size, so a compiler folds it away.
+        grid = (self.flow * (2 / sides) + (torch.stack([x, y]) / sides - 1)).permute(0, 2, 3, 1)
         return F.grid_sample(image, grid, padding_mode="border", align_corners=False)
 
     def apply(self, image: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,15 @@ from engine.errors import BundleError, UsageError, one_line
 
 FORMAT_VERSION = 1
 MANIFEST_FILE, WEIGHTS_FILE = "manifest.json", "weights.safetensors"
+SPANS_FILE = "int8.json"
 BUNDLED_MODELS = Path(__file__).parent / "models"
+SAMPLE = Path(__file__).parent / "sample.jpg"
 
 MAX_DIMENSION = 4096
+INT8_PSNR, INT8_ACCURACY = 38.0, 0.01  # what `auto` asks of INT8
+
+# For each convolution that runs in INT8, its input's lowest and highest value in each channel.
+Spans = dict[str, list[list[float]]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,19 @@ class FaceLayout:
 
 
 @dataclass(frozen=True)
+class Int8Check:
+    """INT8 against FP32, on pictures that were kept out of calibration."""
+
+    pictures: int
+    psnr: float
+    accuracy_change: float | None  # in the chance that a face model's reader sees the edit
+
+    @property
+    def passed(self) -> bool:
+        return self.psnr >= INT8_PSNR and abs(self.accuracy_change or 0) <= INT8_ACCURACY
+
+
+@dataclass(frozen=True)
 class Manifest:
     groups: dict[str, list[str]]  # in the order of the domain vector; empty if it has no names
     domain_dim: int
@@ -45,6 +64,8 @@ class Manifest:
     network: dict[str, Any]
     frame: FrameRule | None = None
     text: TextEncoding | None = None
+    int8: Int8Check | None = None
+    caveats: dict[str, str] = field(default_factory=dict)  # of the domains that work badly
 
     def __post_init__(self) -> None:
         for name in ("domain_dim", "style_dim", "size", "size_multiple", "min_size"):
@@ -54,6 +75,8 @@ class Manifest:
             raise ValueError(f"{len(self.domains)} domain names for {self.domain_dim} domains")
         if len(set(self.domains)) != len(self.domains):
             raise ValueError("a domain is named twice")
+        if unknown := self.caveats.keys() - set(self.domains):
+            raise ValueError(f"there is a caveat on {min(unknown)!r}, which is not a domain")
         if self.text and len(self.text.projection) != self.domain_dim:
             raise ValueError(f"the text projection does not give {self.domain_dim} numbers")
 
@@ -64,13 +87,16 @@ class Manifest:
     @property
     def files(self) -> list[str]:
         graphs = ["content_encoder", "style_encoder", "generator"] + ["reader"] * bool(self.face)
-        return [WEIGHTS_FILE, *(f"{graph}.onnx" for graph in graphs)]
+        spans = [SPANS_FILE] if self.int8 else []
+        return [WEIGHTS_FILE, *(f"{graph}.onnx" for graph in graphs), *spans]
 
 
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
+    spans: Spans = field(default_factory=dict)
+    identity: str | None = None  # of its contents; with none, nothing made from it is cached
 
 
 def bundled_models() -> list[str]:
@@ -85,7 +111,7 @@ def open_bundle(model: str | Path) -> Bundle:
         raise UsageError(f"no model {str(model)!r}: give a bundle's folder, or one of {names}")
     name = MANIFEST_FILE
     try:
-        fields = json.loads((folder / name).read_bytes())
+        identity, fields = _sha256(folder / name), json.loads((folder / name).read_bytes())
         if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
             raise BundleError(
                 f"bundle {folder} has format {version!r}; this release reads {FORMAT_VERSION}"
@@ -95,9 +121,10 @@ def open_bundle(model: str | Path) -> Bundle:
         for name in manifest.files:
             if _sha256(folder / name) != checksums.get(name):
                 raise ValueError("its checksum is not the manifest's")
+        spans = json.loads((folder / SPANS_FILE).read_bytes()) if manifest.int8 else {}
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise BundleError(f"bundle {folder} is damaged: {name}: {one_line(error)}") from error
-    return Bundle(folder, manifest)
+    return Bundle(folder, manifest, spans, identity)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -74,7 +74,8 @@ class Editor:
         for task in (Task.FRAME, Task.LAYERS):
             for alike in _alike(patch for patch in patches if self._task(patch) is task):
                 height, width, _ = alike[0].image.shape
-                outputs = self._run(task, self._inputs(alike))
+                images, rows = self._distinct(alike)
+                outputs = self._run(task, {"image": images} | self._vectors(alike), rows)
                 for row, patch in enumerate(alike):
                     patch.layers = {k: v[row, :height, :width] for k, v in outputs.items()}
 
@@ -106,30 +107,37 @@ class Editor:
     def _describe(self, patches: list[Patch]) -> None:
         """Encode the styles, and read the attributes, that are still missing."""
         for alike in _alike(patch for patch in patches if patch.style is None):
-            images = self._stack([patch.image for patch in alike])
-            for patch, style in zip(
-                alike, self._run(Task.STYLE, {"image": images})["style"], strict=True
-            ):
-                patch.style = style
+            images, rows = self._distinct(alike)
+            styles = self._run(Task.STYLE, {"image": images})["style"]
+            for patch, row in zip(alike, rows, strict=True):
+                patch.style = styles[row]
         for alike in _alike(p for p in patches if self._manifest.face and p.reading is None):
             images = np.stack([_middle(patch.image, self._manifest.size) for patch in alike])
             readings = self._run(Task.READ, {"image": images})["present"]
             for patch, reading in zip(alike, readings, strict=True):
                 patch.reading = reading
 
-    def _inputs(self, patches: list[Patch]) -> Arrays:
+    def _vectors(self, patches: list[Patch]) -> Arrays:
         domain = np.array([patch.domain for patch in patches])
         present = np.zeros_like(domain)
         if self._manifest.face:
             readings = np.array([patch.reading for patch in patches])
             present = settle_present(readings, domain, self._manifest)
             domain += np.array([patch.request.domain.kept for patch in patches]) * present
-        inputs = {
-            "image": self._stack([patch.image for patch in patches]),
-            "domain": domain,
-            "style": np.array([patch.style for patch in patches]),
-        }
+        inputs = {"domain": domain, "style": np.array([patch.style for patch in patches])}
         return inputs | {"present": present} if self._manifest.edits else inputs
+
+    def _distinct(self, patches: list[Patch]) -> tuple[Array, list[int]]:
+        """A batch with each image once, and each patch's row in it."""
+        images: list[Array] = []
+        rows: dict[int, int] = {}
+        for patch in patches:
+            if id(patch.image) not in rows:
+                # A clip's repeated frame is drawn as its neighbours are, or it could flicker.
+                if patch.memory or not (images and np.array_equal(patch.image, images[-1])):
+                    images.append(patch.image)
+                rows[id(patch.image)] = len(images) - 1
+        return self._stack(images), [rows[id(patch.image)] for patch in patches]
 
     def _stack(self, images: list[Array]) -> Array:
         """A batch, padded to a size that the networks take."""
@@ -140,8 +148,11 @@ class Editor:
             return batch
         return np.pad(batch, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)], mode="reflect")
 
-    def _run(self, task: Task, inputs: Arrays) -> Arrays:
-        outputs = self._backend.run(task, inputs)
+    def _run(self, task: Task, inputs: Arrays, rows: list[int] | None = None) -> Arrays:
+        if rows and len(rows) > len(inputs["image"]):
+            outputs = self._backend.run_shared(task, inputs, rows)
+        else:
+            outputs = self._backend.run(task, inputs)
         if not all(v.dtype == np.uint8 or np.isfinite(v).all() for v in outputs.values()):
             raise BackendError(f"the model's output is not finite at {self._backend.precision}")
         return outputs

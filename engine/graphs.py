@@ -6,23 +6,29 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from engine.backends.base import Layout, Layouts, Task
+from engine.backends.base import Layout, Layouts, Part, Task
 from engine.bundle import Bundle
 from engine.errors import BundleError, one_line
 
+ENCODER = "encoder/"  # begins the content encoder's names where it shares a graph
 
-def task_graph(bundle: Bundle, task: Task, image_type: np.dtype) -> onnx.ModelProto:
+
+def task_graph(
+    bundle: Bundle, task: Task, image_type: np.dtype, part: Part = "whole"
+) -> onnx.ModelProto:
     """The graph in standard operators, with its weights, and with only the task's outputs."""
     # OpenVINO does not read local functions; it fuses the body of dmit::CBIN by itself.
-    return onnx.inliner.inline_local_functions(cbin_graph(bundle, task, image_type))
+    return onnx.inliner.inline_local_functions(cbin_graph(bundle, task, image_type, part))
 
 
-def cbin_graph(bundle: Bundle, task: Task, image_type: np.dtype) -> onnx.ModelProto:
+def cbin_graph(
+    bundle: Bundle, task: Task, image_type: np.dtype, part: Part = "whole"
+) -> onnx.ModelProto:
     """The same with each norm still one `dmit::CBIN` node."""
-    model = _outline(bundle, task)
+    model = _outline(bundle, task, part)
     # Every graph starts by casting its image to float, so any type can stand here.
-    image = next(value for value in model.graph.input if value.name == "image")
-    image.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(image_type)
+    for image in (value for value in model.graph.input if value.name == "image"):
+        image.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(image_type)
     try:
         onnx.load_external_data_for_model(model, str(bundle.folder))
     except (onnx.checker.ValidationError, ValueError) as error:
@@ -56,14 +62,17 @@ def _layouts(values: list[onnx.ValueInfoProto], image: Layout) -> Layouts:
     }
 
 
-def _outline(bundle: Bundle, task: Task) -> onnx.ModelProto:
+def _outline(bundle: Bundle, task: Task, part: Part = "whole") -> onnx.ModelProto:
     """The task's graph, without its weights."""
     if task is Task.READ:
         return _load(bundle, "reader")
     if task is Task.STYLE:
         return _load(bundle, "style_encoder")
+    if part == "content":
+        return _load(bundle, "content_encoder")
     model = _load(bundle, "generator")
-    _prepend(_load(bundle, "content_encoder").graph, model.graph)
+    if part == "whole":
+        _prepend(_load(bundle, "content_encoder").graph, model.graph)
     _check_vectors(model.graph, bundle)
     names = {output.name for output in model.graph.output}
     _keep_outputs(model.graph, {"frame"} if task is Task.FRAME else names - {"frame"})
@@ -89,11 +98,11 @@ def _prepend(encoder: onnx.GraphProto, generator: onnx.GraphProto) -> None:
     private = {name for node in encoder.node for name in node.output} - {"content"}
     private |= {tensor.name for tensor in encoder.initializer}
     for tensor in encoder.initializer:
-        tensor.name = f"encoder/{tensor.name}"
+        tensor.name = ENCODER + tensor.name
     for node in encoder.node:
-        node.name = f"encoder/{node.name}"
+        node.name = ENCODER + node.name
         for names in (node.input, node.output):
-            names[:] = [f"encoder/{name}" if name in private else name for name in names]
+            names[:] = [ENCODER + name if name in private else name for name in names]
     nodes = [*encoder.node, *generator.node]
     inputs = [*encoder.input, *(v for v in generator.input if v.name not in ("content", "image"))]
     generator.initializer.extend(encoder.initializer)

@@ -3,7 +3,8 @@
 With a face model, a cell is the picture's largest face.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, Unpack
 
 import numpy as np
@@ -67,12 +68,8 @@ def blend_sheet(
         raise UsageError("a blend sheet's styles are examples or vectors, not keep")
     blends = [f"{domains[0]}:{1 - share:g},{domains[1]}:{share:g}" for share in shares]
     rows = [
-        [cell.pixels]
-        + [
-            cell.edited(options | {"domain": blend, "style": first + share * (last - first)})
-            for blend in blends
-        ]
-        for share in shares
+        [cell.pixels, *cell.edited([options | {"domain": b, "style": style} for b in blends])]
+        for style in (first + share * (last - first) for share in shares)
     ]
     row_labels = [f"{1 - s:.0%} {next(iter(styles))}" for s in shares]
     return _lay_out(rows, ["input", *(b.replace(",", ", ") for b in blends)], row_labels)
@@ -82,7 +79,7 @@ class _Cell:
     """A picture at a cell's size. Its face is located once, for all of its edits."""
 
     def __init__(self, translator: Translator, picture: Picture, options: Options) -> None:
-        self._translator, self._where = translator, Options()
+        self._translator, self._faces = translator, None
         layout, canvas = translator.manifest.face, array_canvas(picture)
         if layout and options.get("region") != "frame":
             if not (faces := translator.find_faces(picture)):
@@ -90,7 +87,7 @@ class _Cell:
             view = max(faces, key=lambda face: abs(face.placement.span)).placement.crop(
                 canvas, CELL
             )
-            self._where["faces"] = CELL * np.array([layout.landmarks]) - 0.5
+            self._faces = [CELL * np.array(layout.landmarks) - 0.5]
         else:
             scale = CELL / max(canvas.size)
             view = canvas.resized(
@@ -98,8 +95,17 @@ class _Cell:
             )
         self.pixels = np.rint(view).astype(np.uint8)
 
-    def edited(self, options: Options) -> Picture:
-        return self._translator.translate(self.pixels, **options | self._where)
+    def edited(self, edits: Sequence[Options]) -> list[Picture]:
+        """In one stream, so that the picture's content is encoded once a batch."""
+
+        def pictures() -> Iterator[Picture]:
+            for edit in edits:
+                stream.update(domain=edit.get("domain"), text=edit.get("text"), style=edit["style"])
+                yield self.pixels
+
+        options: Any = edits[0] | {"faces": self._faces and repeat(self._faces)}
+        stream = self._translator.stream(pictures(), temporal=False, **options)
+        return list(stream)
 
 
 def _picture_rows(
@@ -117,7 +123,7 @@ def _picture_rows(
     )
     for picture in pictures:
         cell = _Cell(translator, picture, columns[0])
-        rows.append([cell.pixels, *map(cell.edited, columns)])
+        rows.append([cell.pixels, *cell.edited(columns)])
     return _lay_out(rows, ["input", *edits])
 
 

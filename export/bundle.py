@@ -1,15 +1,24 @@
 """From a checkpoint to a bundle that has proved itself."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from dmit_core.checkpoint import TRANSLATOR_FILE
 from dmit_core.domains import GROUP, check_domain_names
-from engine.bundle import MANIFEST_FILE, bundled_models, open_bundle, write_manifest
+from engine.bundle import (
+    MANIFEST_FILE,
+    SPANS_FILE,
+    Bundle,
+    bundled_models,
+    open_bundle,
+    write_manifest,
+)
 from engine.errors import UsageError, one_line
 from engine.pytorch.model import TrainedModel, read_bundle
 from export.authors import read_authors, saved_epochs
+from export.calibrate import calibrate
 from export.errors import ExportError
 from export.graphs import write_graphs
 from export.runs import read_run
@@ -51,6 +60,17 @@ def name_domains(model: TrainedModel, names: list[str]) -> TrainedModel:
     return replace(model, groups={GROUP: names})
 
 
+def add_caveats(model: TrainedModel, entries: list[str]) -> TrainedModel:
+    """Each entry is DOMAIN=TEXT."""
+    caveats, domains = dict(model.caveats), model.manifest().domains
+    for entry in entries:
+        domain, _, text = (part.strip() for part in entry.partition("="))
+        if domain not in domains or not text:
+            raise UsageError(f"a caveat is DOMAIN=TEXT for one of {domains}, not {entry!r}")
+        caveats[domain] = text
+    return replace(model, caveats=caveats)
+
+
 def check_destination(folder: Path, overwrite: bool) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
@@ -60,18 +80,28 @@ def check_destination(folder: Path, overwrite: bool) -> None:
         raise ExportError(f"{folder} exists; give --overwrite to replace it")
 
 
-def write_bundle(model: TrainedModel, folder: Path, *, overwrite: bool = False) -> dict[str, float]:
+def write_bundle(
+    model: TrainedModel, folder: Path, *, overwrite: bool = False, calibration: Path | None = None
+) -> dict[str, float]:
     """Returns how far each backend was from PyTorch. Nothing is written if one is too far."""
     check_destination(folder, overwrite)
-    manifest = model.manifest()
     nearest = next(parent for parent in folder.resolve().parents if parent.exists())
     with TemporaryDirectory(prefix=".partial-", dir=nearest) as name:
         staged = Path(name)
         write_graphs(model, staged)
-        write_manifest(staged, manifest)
-        differences = verify(model, staged)
+        bundle = _describe(model, staged)
+        differences = verify(model, bundle)
+        if calibration:
+            spans, check = calibrate(model, bundle, calibration)
+            bundle = _describe(replace(model, spans=spans, int8=check), staged)
         # File by file, so that whatever else the user keeps in an old bundle stays.
         folder.mkdir(parents=True, exist_ok=True)
-        for file in [*manifest.files, MANIFEST_FILE]:
+        for file in [*bundle.manifest.files, MANIFEST_FILE]:
             (staged / file).replace(folder / file)
     return differences
+
+
+def _describe(model: TrainedModel, folder: Path) -> Bundle:
+    (folder / SPANS_FILE).write_text(json.dumps(model.spans, separators=(",", ":")) + "\n")
+    write_manifest(folder, model.manifest())
+    return replace(open_bundle(folder), identity=None)

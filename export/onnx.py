@@ -21,13 +21,18 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("-o", "--output", type=Path, metavar="BUNDLE", help="default: bundles/CHECKPOINT")
     add("--domains", help="names for the domains of an authors' checkpoint: summer,winter")
     add("--epoch", help="which epoch of an authors' checkpoint (default: latest)")
+    add(
+        "--calibrate", type=Path, metavar="IMAGES", help="add INT8, from a folder of typical inputs"
+    )
+    add("--caveat", action="append", default=[], metavar="DOMAIN=TEXT", help="shown by --list")
     add("--overwrite", action="store_true", help="replace a bundle that exists")
     return parser.parse_args(argv)
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        from export.bundle import name_domains, read_checkpoint, write_bundle
+        from engine.bundle import open_bundle
+        from export.bundle import add_caveats, name_domains, read_checkpoint, write_bundle
     except ModuleNotFoundError as error:
         raise EngineError(
             f"exporting needs {error.name}: in the project's folder, run pip install '.[train]'"
@@ -37,9 +42,19 @@ def run(args: argparse.Namespace) -> int:
     if args.domains is not None:
         model = name_domains(model, [name.strip() for name in args.domains.split(",")])
     output = args.output or Path("bundles", Path(args.checkpoint).resolve().name)
-    differences = write_bundle(model, output, overwrite=args.overwrite)
+    model = add_caveats(model, args.caveat)
+    differences = write_bundle(model, output, overwrite=args.overwrite, calibration=args.calibrate)
     checks = ", ".join(f"{levels:.4f} on {backend}" for backend, levels in differences.items())
     log.info("wrote %s; largest difference from PyTorch, in grey levels: %s", output, checks)
+    bundle = open_bundle(output.resolve())
+    if check := bundle.manifest.int8:
+        change = check.accuracy_change
+        accuracy = "" if change is None else f", accuracy {100 * change:+.1f} points"
+        log.info(
+            "INT8 in %d layers, on %d held-out pictures: %.1f dB%s; auto will %s it",
+            *(len(bundle.spans), check.pictures, check.psnr, accuracy),
+            "use" if check.passed else "not use",
+        )
     return 0
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,11 +9,10 @@ import torch
 from engine.arrays import Arrays
 from engine.backends import CPU_BACKENDS, open_backend
 from engine.backends.base import Task
-from engine.bundle import open_bundle
+from engine.bundle import SAMPLE, Bundle
 from engine.media.images import read_image
 from engine.pytorch.interfaces import Tensors, task_inputs, task_modules
 from engine.pytorch.model import TrainedModel
-from engine.run import SAMPLE
 from export.errors import ExportError
 
 # A finished frame may round the other way. Everything else is held to FP32's summation noise.
@@ -22,10 +20,9 @@ TOLERANCES = {"frame": 1.0, "colour": 0.25}
 TOLERANCE = 5e-3
 
 
-def verify(model: TrainedModel, folder: Path) -> dict[str, float]:
+def verify(model: TrainedModel, bundle: Bundle) -> dict[str, float]:
     """The largest difference in grey levels on each CPU backend that is installed."""
-    bundle, cases = open_bundle(folder), _cases(model)
-    differences = {}
+    cases, differences = _cases(model), {}
     for name in filter(find_spec, CPU_BACKENDS):
         with closing(open_backend(bundle, name, "fp32")[1]) as backend:
             for task, (inputs, expected) in cases.items():

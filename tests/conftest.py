@@ -11,6 +11,7 @@ from PIL import Image
 from dmit_core.config import NetworkConfig
 from dmit_core.networks import DMIT
 from engine import Translator, run
+from engine.bundle import SAMPLE
 from engine.pytorch.model import TrainedModel
 from export.bundle import write_bundle
 
@@ -58,7 +59,7 @@ def tiny_bundle(tiny_model, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def portrait():
-    return np.asarray(Image.open(run.SAMPLE))
+    return np.asarray(Image.open(SAMPLE))
 
 
 @pytest.fixture(scope="session")

@@ -44,11 +44,18 @@ def test_only_the_cuda_backend_and_one_folder_of_the_engine_need_torch():
 
 
 def test_importing_the_engine_loads_no_heavy_library():
-    code = "import sys, engine.run; print(*sys.modules)"
+    code = "import sys, engine.cli.job; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "engine.translator" in loaded
     assert not {"torch", "onnx", "openvino", "onnxruntime", "tensorrt", "av"} & set(loaded)
     assert not {"triton", "pycuda", "tensorrt_rtx"} & set(loaded)
+
+
+def test_the_command_line_is_parsed_before_any_library_loads():
+    code = "import sys, engine.run; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert "engine.cli.arguments" in loaded
+    assert not {"numpy", "cv2", "PIL"} & set(loaded)
 
 
 def test_the_wheel_runs_outside_the_checkout_without_torch(tmp_path):

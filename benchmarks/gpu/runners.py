@@ -16,13 +16,12 @@ from benchmarks.peers import PlainNetwork
 from engine import Translator
 from engine.backends import GPU_BACKENDS, open_backend
 from engine.backends.base import Layout, Task
-from engine.bundle import Bundle
+from engine.bundle import SAMPLE, Bundle
 from engine.gpu.base import GpuBackend
 from engine.gpu.driver import Slot
 from engine.media.images import read_image
 from engine.pytorch.bridge import run_on_device
 from engine.pytorch.interfaces import to_levels, to_network
-from engine.run import SAMPLE
 from export.graphs import quiet_exporter
 
 EAGER, COMPILED, PLAIN_TENSORRT = "PyTorch eager", "torch.compile", "plain ONNX to TensorRT"

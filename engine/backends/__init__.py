@@ -1,13 +1,18 @@
 """Chooses a backend. Each imports its library only when it is chosen."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from engine.backends.base import Backend
-from engine.bundle import Bundle
 from engine.errors import BackendError, UsageError, one_line
 from engine.gpu.libcuda import NoGpuError, find_gpu
+
+if TYPE_CHECKING:
+    from engine.backends.base import Backend
+    from engine.bundle import Bundle
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +30,7 @@ EXTRAS = {
     "onnxruntime-cuda": "gpu",
     "onnxruntime": "onnxruntime",
 }
-PRECISIONS = ("fp32", "fp16", "bf16")
+PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 
 
 def open_backend(bundle: Bundle, name: str, precision: str) -> tuple[str, Backend]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from enum import Enum
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Task(Enum):
     STYLE = "image → style, log_variance"
     FRAME = "image, domain, style[, present] → frame"
     LAYERS = "image, domain, style[, present] → colour[, mask, flow]"
+
+
+Part = Literal["whole", "content", "generator"]  # of a task that draws
 
 
 class Layout(NamedTuple):
@@ -49,6 +52,10 @@ class Backend(ABC):
     @abstractmethod
     def run(self, task: Task, inputs: Arrays) -> Arrays:
         """Any thread may call this, and the arrays that it returns are the caller's."""
+
+    def run_shared(self, task: Task, inputs: Arrays, rows: list[int]) -> Arrays:
+        """`run`, with images drawn several times: `rows` says which goes with each vector."""
+        return self.run(task, inputs | {"image": inputs["image"][rows]})
 
     @abstractmethod
     def close(self) -> None:

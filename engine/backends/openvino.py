@@ -1,29 +1,32 @@
 """OpenVINO, the tuned CPU path."""
 
 from collections import OrderedDict
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from engine.arrays import Arrays
-from engine.backends.base import Backend, Task
+from engine.backends import int8
+from engine.backends.base import Backend, Part, Task
+from engine.backends.compiled_cache import cached
 from engine.backends.libraries import import_openvino
-from engine.backends.rewrites import rewrite_convolutions
 from engine.bundle import Bundle
 from engine.errors import BackendError
-from engine.graphs import task_graph
 
 ov = import_openvino()
 
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-KEPT_GRAPHS = 8
-PARALLEL_PICTURES = 8
+KEPT_GRAPHS = 12
+PARALLEL_PICTURES = 16
+QUEUE_DEPTH = 4  # pictures a stream, so that none waits for Python
 LARGE_PIXELS = 512 * 512  # above it, a graph's buffers are too big to hold several times over
 
 
 class _Key(NamedTuple):
     task: Task
+    part: Part
     image_type: np.dtype
     height: int
     width: int
@@ -37,16 +40,12 @@ class _Compiled:
     lone picture gets every core; in a batch, each gets its own share of them.
     """
 
-    def __init__(self, core: Any, model: Any, hint: str, parallel: bool) -> None:
-        config: dict[str, object] = {"INFERENCE_PRECISION_HINT": hint, "ENABLE_CPU_PINNING": False}
-        if parallel:
-            cores = core.get_property("CPU", "RANGE_FOR_STREAMS")[1]
-            config["NUM_STREAMS"] = str(min(cores, PARALLEL_PICTURES))
-            config["PERFORMANCE_HINT"] = "THROUGHPUT"
-        compiled = core.compile_model(model, "CPU", config)
+    def __init__(self, compiled: Any) -> None:
+        self._inputs = [value.any_name for value in compiled.inputs]
         self._outputs = [output.any_name for output in compiled.outputs]
         lanes = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self._requests = [compiled.create_infer_request() for _ in range(lanes)]
+        queued = 1 if lanes == 1 else QUEUE_DEPTH * lanes
+        self._requests = [compiled.create_infer_request() for _ in range(queued)]
 
     def run(self, inputs: Arrays) -> Arrays:
         count, lanes = len(inputs["image"]), len(self._requests)
@@ -56,6 +55,7 @@ class _Compiled:
             for name in self._outputs
             for data in [first.get_tensor(name).data]
         }
+        lanes = min(lanes, count)
         for index in range(count + lanes):
             request = self._requests[index % lanes]
             if index >= lanes:
@@ -63,8 +63,8 @@ class _Compiled:
                 for name, batch in outputs.items():
                     batch[index - lanes] = request.get_tensor(name).data[0]
             if index < count:
-                for name, batch in inputs.items():
-                    request.get_tensor(name).data[0] = batch[index]
+                for name in self._inputs:
+                    request.get_tensor(name).data[0] = inputs[name][index]
                 if lanes == 1:
                     request.infer(share_outputs=True)  # spares a hand-over between threads
                 else:
@@ -74,25 +74,43 @@ class _Compiled:
 
 class OpenVinoBackend(Backend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
-        self._core = ov.Core()
+        self._core, self._bundle = ov.Core(), bundle
         native = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        floats, check = "bf16" if "BF16" in native else "fp32", bundle.manifest.int8
         if precision == "auto":
-            precision = "bf16" if "BF16" in native else "fp32"
-        if precision.upper() not in native:  # OpenVINO would run FP32 without a word
-            raise BackendError(f"this CPU has no {precision} arithmetic")
-        self.precision = precision
-        self._bundle = bundle
+            precision = "int8" if check and check.passed and int8.is_exact() else floats
+        elif precision == "int8" and not bundle.spans:
+            raise BackendError("this bundle has no int8: export it with --calibrate")
+        elif precision.upper() not in native or (precision == "int8" and not int8.is_exact()):
+            raise BackendError(f"this CPU has no {precision} arithmetic")  # OpenVINO would not say
+        self.precision, self._floats = precision, floats if precision == "int8" else precision
+        self._streams = min(
+            self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1], PARALLEL_PICTURES
+        )
+        self.batch = max(self.batch, 2 * self._streams)
         self._compiled: OrderedDict[_Key, _Compiled] = OrderedDict()
         self._lock = Lock()
 
+    @property
+    def can_warp(self) -> bool:
+        return self._floats != "fp16"  # under BF16, all after the last convolution stays FP32
+
     def run(self, task: Task, inputs: Arrays) -> Arrays:
+        return self._run(task, "whole", inputs)
+
+    def run_shared(self, task: Task, inputs: Arrays, rows: list[int]) -> Arrays:
+        shared = {"image": inputs["image"]}
+        shared |= self._run(task, "content", shared)
+        return self._run(task, "generator", inputs | {k: v[rows] for k, v in shared.items()})
+
+    def _run(self, task: Task, part: Part, inputs: Arrays) -> Arrays:
         count, height, width, _ = inputs["image"].shape
         parallel = count > 1 and height * width <= LARGE_PIXELS
-        key = _Key(task, inputs["image"].dtype, height, width, parallel)
+        key = _Key(task, part, inputs["image"].dtype, height, width, parallel)
         with self._lock:
             if key not in self._compiled:
                 self._make_room(key)
-                self._compiled[key] = self._compile(key, inputs)
+                self._compiled[key] = _Compiled(self._open(key, inputs))
             self._compiled.move_to_end(key)
             return self._compiled[key].run(inputs)
 
@@ -104,12 +122,27 @@ class OpenVinoBackend(Backend):
         if len(self._compiled) == KEPT_GRAPHS:
             self._compiled.popitem(last=False)
 
-    def _compile(self, key: _Key, inputs: Arrays) -> _Compiled:
-        graph = task_graph(self._bundle, key.task, key.image_type)
+    def _open(self, key: _Key, inputs: Arrays) -> Any:
+        config: dict[str, object] = {"INFERENCE_PRECISION_HINT": HINTS[self._floats]}
+        config["ENABLE_CPU_PINNING"] = False
+        if key.parallel:
+            config |= {"NUM_STREAMS": str(self._streams), "PERFORMANCE_HINT": "THROUGHPUT"}
+        build = partial(self._compile, key, inputs, config)
+        if identity := self._bundle.identity:
+            return cached(self._core, (identity, self.precision, key), config, build)
+        return build()
+
+    def _compile(self, key: _Key, inputs: Arrays, config: dict[str, object]) -> Any:
+        from engine.backends.rewrites import rewrite_layers
+        from engine.graphs import task_graph  # ONNX is slow to import, and a warm run needs none
+
+        graph = task_graph(self._bundle, key.task, key.image_type, key.part)
         model = self._core.read_model(graph.SerializeToString())
-        model.reshape({name: [1, *batch.shape[1:]] for name, batch in inputs.items()})
-        rewrite_convolutions(model, self.precision)
-        return _Compiled(self._core, model, HINTS[self.precision], key.parallel)
+        names = [value.any_name for value in model.inputs]
+        model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
+        spans = self._bundle.spans if self.precision == "int8" else None
+        rewrite_layers(model, self._floats, spans)
+        return self._core.compile_model(model, "CPU", config)
 
     def close(self) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""Rewrites convolutions in an OpenVINO model of fixed size into cheaper ones that equal them."""
+"""Rewrites layers in an OpenVINO model of fixed size into cheaper ones that equal them."""
 
 from itertools import product
 from typing import Any
@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array
+from engine.backends import int8
 from engine.backends.libraries import import_openvino
+from engine.bundle import Spans
+from engine.graphs import ENCODER
 
 ov = import_openvino()
 ops = ov.opset13
@@ -31,31 +34,73 @@ _PATCH_IN = _on_both_axes(np.linalg.inv(_powers(PATCH)).T)
 _TILE_OUT = _on_both_axes(_powers(TILE).T)
 
 
-def rewrite_convolutions(model: Any, precision: str) -> None:
+def rewrite_layers(model: Any, precision: str, spans: Spans | None = None) -> None:
+    """Those that `spans` names, by their weights, also go to INT8."""
     for node in model.get_ordered_ops():
-        if node.get_type_name() != "Convolution" or list(node.get_strides()) != [1, 1]:
-            continue
-        kernel = node.input_value(1).get_node().data
-        outputs, inputs, side, _ = kernel.shape
-        _, _, height, width = node.output(0).shape
-        users = [port.get_node() for port in node.output(0).get_target_inputs()]
-        if [user.get_type_name() for user in users] == ["AvgPool"]:
-            pooled = _strided(node, np.mean(_shifted_by_one(kernel), axis=0))
-            users[0].output(0).replace(pooled.output(0))
-        elif outputs <= 4 and side == 7 and height % 2 == width % 2 == 0:
-            # Three channels leave most vector lanes idle; four pixels' worth fills them.
-            blocks = _strided(node, np.concatenate(_shifted_by_one(kernel)))
-            node.output(0).replace(ops.depth_to_space(blocks, "blocks_first", 2).output(0))
-        elif (
-            precision == "fp32"  # the transforms would multiply a half type's rounding error
-            and side == 3
-            and min(inputs, outputs) >= WINOGRAD_CHANNELS
-            and height * width >= WINOGRAD_PIXELS
-            and _is_reflection(node.input_value(0).get_node())
-        ):
-            unpadded = node.input_value(0).get_node().input_value(0)
-            node.output(0).replace(_winograd(unpadded, kernel).output(0))
+        if node.get_type_name() in ("Convolution", "ConvolutionBackpropData"):
+            name = node.input_value(1).get_node().get_friendly_name().removeprefix(ENCODER)
+            _rewrite(node, precision, np.array(spans[name]) if spans and name in spans else None)
+        elif node.get_type_name() == "Interpolate":
+            *_, height, width = node.output(0).shape
+            node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
     model.validate_nodes_and_infer_types()
+
+
+def _rewrite(node: Any, precision: str, span: Array | None) -> None:
+    x, y, kernel = node.input_value(0), node.output(0), node.input_value(1).get_node().data
+    stride, pads = node.get_strides()[0], list(node.get_pads_begin())
+    (outputs, inputs, side, _), (_, _, height, width) = kernel.shape, y.shape
+    users = [port.get_node() for port in y.get_target_inputs()]
+
+    def convolution(kernel: Array, stride: int) -> Any:
+        if span is not None:
+            return int8.convolution(x, kernel, span, stride, pads)
+        return ops.convolution(x, ops.constant(kernel), [stride] * 2, pads, pads, [1, 1])
+
+    if node.get_type_name() == "ConvolutionBackpropData":
+        if span is not None:
+            y.replace(_interleaved(convolution(_four_phases(kernel), 1)).output(0))
+    elif stride == 1 and [user.get_type_name() for user in users] == ["AvgPool"]:
+        pooled = convolution(np.mean(_shifted_by_one(kernel), axis=0), 2)
+        users[0].output(0).replace(pooled.output(0))
+    elif stride == 1 and outputs <= 4 and side == 7 and height % 2 == width % 2 == 0:
+        # Three channels leave most vector lanes idle; four pixels' worth fills them.
+        blocks = convolution(np.concatenate(_shifted_by_one(kernel)), 2)
+        y.replace(ops.depth_to_space(blocks, "blocks_first", 2).output(0))
+    elif span is not None:
+        y.replace(convolution(kernel, stride).output(0))
+    elif (
+        precision == "fp32"  # the transforms would multiply a half type's rounding error
+        and (side, stride) == (3, 1)
+        and min(inputs, outputs) >= WINOGRAD_CHANNELS
+        and height * width >= WINOGRAD_PIXELS
+        and _is_reflection(x.get_node())
+    ):
+        y.replace(_winograd(x.get_node().input_value(0), kernel).output(0))
+
+
+def _enlarged(x: Any, height: int, width: int) -> Any:
+    """The flow's bilinear enlargement, whose two channels would idle most vector lanes."""
+
+    def weights(before: int, after: int) -> Array:
+        positions = ((np.arange(after) + 0.5) * before / after - 0.5).clip(0, before - 1)
+        return (1 - np.abs(positions[:, None] - np.arange(before))).clip(0).astype(np.float32)
+
+    _, _, rows, columns = x.shape
+    wide = ops.matmul(x, weights(columns, width), False, True)
+    return ops.matmul(weights(rows, height), wide, False, False)
+
+
+def _four_phases(transposed: Array) -> Array:
+    """A transposed 4×4 at stride 2 is four plain 2×2 kernels, one for each pixel of a block."""
+    kernel = transposed.transpose(1, 0, 2, 3)[:, :, ::-1, ::-1]
+    return np.concatenate([kernel[:, :, y::2, x::2] for y, x in product((1, 0), repeat=2)])
+
+
+def _interleaved(phases: Any) -> Any:
+    """The blocks lie across the input's pixels, so the outer rows and columns are spare."""
+    pixels = ops.depth_to_space(phases, "blocks_first", 2)
+    return ops.slice(pixels, *(np.array([n, n]) for n in (1, -1, 1)), np.array([2, 3]))
 
 
 def _is_reflection(node: Any) -> bool:
@@ -66,11 +111,6 @@ def _shifted_by_one(kernel: Array) -> list[Array]:
     """The kernel of each pixel in a 2×2 block, over the window that the four share."""
     shifts = product((0, 1), repeat=2)
     return [np.pad(kernel, [(0, 0), (0, 0), (y, 1 - y), (x, 1 - x)]) for y, x in shifts]
-
-
-def _strided(node: Any, kernel: Array) -> Any:
-    pads = node.get_pads_begin(), node.get_pads_end()
-    return ops.convolution(node.input_value(0), ops.constant(kernel), [2, 2], *pads, [1, 1])
 
 
 def _patch_positions(side: int) -> Array:

@@ -1,29 +1,26 @@
-"""python -m engine.run: translate pictures, folders and videos into another domain."""
+"""Carries out a command line of `python -m engine.run`."""
 
 import argparse
 import json
-import sys
 import time
 from dataclasses import asdict
 from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
-from engine.bundle import Manifest, open_bundle
-from engine.cli.arguments import edit_options, engine_settings, parse_arguments, video_settings
-from engine.cli.console import log, run_command
+from engine.bundle import SAMPLE, Manifest, open_bundle
+from engine.cli.arguments import edit_options, engine_settings, video_settings
+from engine.cli.console import log
 from engine.cli.files import FileJob, Listener, Tally, settled
 from engine.cli.plan import DEFAULT_FOLDER, Plan, is_media, is_video, make_plan
 from engine.cli.progress import count_frames, progress_bar
 from engine.media.atomic import remove_leftovers
 from engine.translator import Translator
 
-SAMPLE = Path(__file__).parent / "sample.jpg"
-
 
 def list_model(manifest: Manifest, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"groups": manifest.groups, "licence": manifest.licence}))
+        print(json.dumps({key: vars(manifest)[key] for key in ("groups", "caveats", "licence")}))
         return
     for group, domains in manifest.groups.items():
         print(f"{group}: {', '.join(domains)}")
@@ -31,6 +28,8 @@ def list_model(manifest: Manifest, as_json: bool) -> None:
         print("domain: a sentence, given with --text")
     elif not manifest.groups:
         print(f"domain: a vector of {manifest.domain_dim} numbers")
+    for domain, caveat in manifest.caveats.items():
+        print(f"note on {domain}: {caveat}")
     print(f"terms: {manifest.licence}")
 
 
@@ -117,11 +116,3 @@ def run(args: argparse.Namespace) -> int:
         engine = {"backend": backend, "precision": precision}
         print(json.dumps(engine | asdict(tally) | speed | {"skipped": plan.done}))
     return 1 if tally.failed else 0
-
-
-def main(argv: list[str] | None = None) -> int:
-    return run_command(lambda: run(parse_arguments(argv)))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -13,7 +13,7 @@ from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
-from engine.bundle import WEIGHTS_FILE, Bundle, FaceLayout, Manifest
+from engine.bundle import WEIGHTS_FILE, Bundle, FaceLayout, Int8Check, Manifest, Spans
 from engine.errors import BundleError, one_line
 
 NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."
@@ -29,6 +29,9 @@ class TrainedModel:
     face: FaceLayout | None = None
     frame: FrameRule | None = None
     text: TextEncoding | None = None
+    int8: Int8Check | None = None
+    spans: Spans = field(default_factory=dict)
+    caveats: dict[str, str] = field(default_factory=dict)
 
     def weights(self) -> dict[str, Tensor]:
         reader = self.reader.state_dict(prefix="reader.") if self.reader else {}
@@ -49,6 +52,8 @@ class TrainedModel:
             network=asdict(config),
             frame=self.frame,
             text=self.text,
+            int8=self.int8,
+            caveats=self.caveats,
         )
 
 
@@ -82,4 +87,7 @@ def read_bundle(bundle: Bundle) -> TrainedModel:
         face,
         manifest.frame,
         manifest.text,
+        manifest.int8,
+        bundle.spans,
+        manifest.caveats,
     )

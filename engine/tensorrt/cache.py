@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 import dmit_core
 from dmit_core.schema import build
-from engine.bundle import MANIFEST_FILE, Bundle
+from engine.bundle import Bundle
 from engine.cache import cache_path
 from engine.gpu.libcuda import Gpu
 from engine.media.atomic import atomic_output
@@ -44,9 +44,7 @@ def _builder_identity() -> str:
 class EngineCache:
     def __init__(self, bundle: Bundle, library: str, gpu: Gpu) -> None:
         machine = {"library": library, "gpu": gpu.name, "capability": gpu.capability}
-        # The manifest holds the checksums of the weights and the graphs.
-        model = _digest((bundle.folder / MANIFEST_FILE).read_bytes())
-        self._identity = machine | {"bundle": model, "builder": _builder_identity()}
+        self._identity = machine | {"bundle": bundle.identity, "builder": _builder_identity()}
         self._folder = cache_path("tensorrt")
         self.timings = self._folder / f"{_digest(json.dumps(machine).encode())[:16]}.timings"
 

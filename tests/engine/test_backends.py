@@ -10,7 +10,7 @@ from engine.backends import CPU_BACKENDS, GPU_BACKENDS
 from engine.backends.libraries import import_openvino
 from engine.backends.onnxruntime import ort
 from engine.backends.onnxruntime_cuda import OnnxRuntimeCudaBackend
-from engine.backends.rewrites import rewrite_convolutions
+from engine.backends.rewrites import rewrite_layers
 from engine.bundle import open_bundle
 from engine.gpu import libcuda
 from engine.gpu.libcuda import Gpu
@@ -57,6 +57,14 @@ def test_backends_agree_on_faces(faces, portrait):
             assert psnr(*results) > 60
 
 
+@without_gpu
+def test_a_warp_keeps_its_positions_in_half_precision(faces):
+    """BF16 cannot tell columns 600 and 601 apart, and noise shows any miss."""
+    image, options = noise(64, 1024, 3), {"domain": "smile", "region": "frame"}
+    with Translator(precision="auto") as translator:
+        assert psnr(*(t.translate(image, **options) for t in (faces, translator))) >= 38
+
+
 @pytest.mark.parametrize(
     ("kernel_shape", "size", "pooled", "expected"),
     [
@@ -82,7 +90,7 @@ def test_rewritten_convolutions_equal_the_plain_ones(kernel_shape, size, pooled,
         y = ops.avg_pool(y, [2, 2], [0, 0], [0, 0], [2, 2], True)
         exact = torch.nn.functional.avg_pool2d(exact, 2)
     model = ov.Model([y], [parameter])
-    rewrite_convolutions(model, "fp32")
+    rewrite_layers(model, "fp32")
     operators = {node.get_type_name() for node in model.get_ops()}
     assert expected in operators and "AvgPool" not in operators
     result = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from engine.background import ahead
-from engine.run import SAMPLE
+from engine.bundle import SAMPLE
 from tests.helpers import noise, smile_readings
 
 SMILE = ("--domain", "smile", "--face-detector", "cascade")

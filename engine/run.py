@@ -1,0 +1,21 @@
+"""python -m engine.run: translate pictures, folders and videos into another domain."""
+
+import sys
+
+from engine.cli.arguments import parse_arguments
+from engine.cli.console import run_command
+
+
+def run(argv: list[str] | None) -> int:
+    args = parse_arguments(argv)
+    from engine.cli import job  # only now, so that --help waits for no library
+
+    return job.run(args)
+
+
+def main(argv: list[str] | None = None) -> int:
+    return run_command(lambda: run(argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,134 @@
+"""Calibrates a bundle for INT8 on the user's pictures, and measures what that loses."""
+
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from dmit_core.data.dataset import pictures_under
+from engine.arrays import Array
+from engine.backends import int8
+from engine.backends.base import Backend, Task
+from engine.backends.openvino import OpenVinoBackend
+from engine.bundle import INT8_PSNR, Bundle, Int8Check, Spans
+from engine.canvas import array_canvas
+from engine.editor import Editor, Patch
+from engine.errors import InputError
+from engine.media.images import FORMATS, read_image
+from engine.pytorch.model import TrainedModel
+from engine.request import Options, parse_request
+from engine.translator import Translator
+from export.errors import ExportError
+from export.observer import Observer
+
+MIN_PICTURES, USUAL_PICTURES = 6, 48
+MAX_PIXELS = 360 * 128**2  # of all pictures together, at the model's size
+TRIAL_PIXELS = 4 * 128**2  # that each layer's sensitivity is measured on
+HEADROOMS = 1.0, 1.15, 1.3  # a wider range clips less of a new picture, and rounds more coarsely
+MARGIN = 1.0  # dB, for the pictures that calibration has not seen
+
+
+def calibrate(model: TrainedModel, bundle: Bundle, folder: Path) -> tuple[Spans, Int8Check]:
+    if not int8.is_exact():
+        raise ExportError("this CPU has no int8 arithmetic to calibrate on: it needs VNNI")
+    bundle, pictures = replace(bundle, identity=None), _read_pictures(bundle, folder)
+    measured, tuning, held_out = (pictures[first::3] for first in range(3))
+    with closing(Observer(model)) as observer:
+        _draw(observer, bundle, measured)
+    with closing(OpenVinoBackend(bundle, "fp32")) as backend:
+        spans = _robust_spans(bundle, observer, tuning, _draw(backend, bundle, tuning)[0])
+        exact, domains = _draw(backend, bundle, held_out)
+        rough = _draw_int8(bundle, spans, held_out)
+        change = None
+        if model.face:
+            read = (backend.run(Task.READ, {"image": x})["present"] for x in (exact, rough))
+            before, after = ((reading * domains).sum(1).mean() for reading in read)
+            change = round(float(after - before), 4)
+    psnr = 10 * np.log10(255**2 / max(_error(exact, rough), 1e-4))
+    return spans, Int8Check(len(held_out), round(float(psnr), 1), change)
+
+
+def _robust_spans(bundle: Bundle, observer: Observer, pictures: list[Array], exact: Array) -> Spans:
+    """Without the layers that cost the most accuracy for their work, until the rest is enough."""
+
+    def error(spans: Spans, count: int = len(pictures)) -> float:
+        return _error(exact[:count], _draw_int8(bundle, spans, pictures[:count]))
+
+    allowed = 255**2 / 10 ** ((INT8_PSNR + MARGIN) / 10)
+    trials = ((error(spans), spans) for spans in map(observer.spans, HEADROOMS))
+    total, spans = min(trials, key=lambda trial: trial[0])
+    if total <= allowed:
+        return spans
+    count = max(2, TRIAL_PIXELS // bundle.manifest.size**2)
+    alone = {name: error({name: span}, count) for name, span in spans.items()}
+    noise = {name: value - min(alone.values()) for name, value in alone.items()}
+    ranked = sorted(spans, key=lambda name: noise[name] / observer.work[name])
+    while total > allowed and len(ranked) > 1:
+        ranked.pop()
+        total = error({name: spans[name] for name in ranked})
+    return {name: span for name, span in spans.items() if name in ranked}
+
+
+def _error(exact: Array, rough: Array) -> float:
+    return float(np.mean((exact.astype(np.float32) - rough) ** 2))
+
+
+def _draw_int8(bundle: Bundle, spans: Spans, pictures: list[Array]) -> Array:
+    with closing(OpenVinoBackend(replace(bundle, spans=spans), "int8")) as backend:
+        return _draw(backend, bundle, pictures)[0]
+
+
+def _draw(backend: Backend, bundle: Bundle, pictures: list[Array]) -> tuple[Array, Array]:
+    """The results and their domains: each domain in turn, in own and in random styles."""
+    manifest, rng = bundle.manifest, np.random.default_rng(0)
+    editor, patches = Editor(backend, manifest), []
+    for index, picture in enumerate(pictures):
+        turn, column = divmod(index, manifest.domain_dim)
+        vector = np.eye(manifest.domain_dim)[column]
+        if manifest.text or manifest.domain_dim > len(pictures):
+            vector = rng.normal(size=manifest.domain_dim) / manifest.domain_dim**0.5
+        style = "random" if turn % 2 else "keep"
+        domain = manifest.domains[column] if manifest.domains else vector
+        options = Options(domain=domain, style=style, seed=index, region="frame")
+        request = parse_request(options, manifest, lambda *_: np.empty(0))
+        asked = request.domain_of(0), request.style_of(0)
+        patches.append(Patch(array_canvas(picture), np.eye(3), picture, request, *asked))
+    for start in range(0, len(patches), backend.batch):
+        editor.draw(patches[start : start + backend.batch])
+    for patch in patches:
+        editor.lay(patch)
+    return np.stack([p.canvas.result() for p in patches]), np.stack([p.domain for p in patches])
+
+
+def _read_pictures(bundle: Bundle, folder: Path) -> list[Array]:
+    """As the networks will see them: aligned faces, or the middle of each frame."""
+    if not folder.is_dir():
+        raise ExportError(f"{folder}: no such folder")
+    manifest = bundle.manifest
+    size = manifest.frame.size if manifest.frame else manifest.size
+    files = [file for file in pictures_under(folder) if file.suffix.lower() in FORMATS]
+    order = np.random.default_rng(0).permutation(len(files))
+    with Translator(bundle.folder, backend="openvino", precision="fp32") as translator:
+        views = (view for i in order for view in _views(translator, _read(files[i]), size))
+        pictures = list(islice(views, max(USUAL_PICTURES, MAX_PIXELS // size**2)))
+    if len(pictures) < MIN_PICTURES:
+        kind = "faces" if manifest.face else "pictures"
+        raise ExportError(f"{folder} has {len(pictures)} {kind}; calibration needs {MIN_PICTURES}")
+    return pictures
+
+
+def _read(path: Path) -> Array:
+    try:
+        return read_image(path).pixels
+    except InputError as error:
+        raise ExportError(f"{path}: {error}") from error
+
+
+def _views(translator: Translator, picture: Array, size: int) -> list[Array]:
+    if not translator.manifest.face:
+        return [np.asarray(ImageOps.fit(Image.fromarray(picture), (size, size)))]
+    canvas = array_canvas(picture)
+    return [face.placement.crop(canvas, size) for face in translator.find_faces(picture)]

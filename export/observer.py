@@ -1,0 +1,59 @@
+"""A backend in PyTorch that notes the range of what goes into each convolution."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from engine.arrays import Arrays
+from engine.backends.base import Backend, Task
+from engine.bundle import Spans
+from engine.pytorch.interfaces import task_modules
+from engine.pytorch.model import TrainedModel
+
+PICTURE_CHANNELS = 3
+
+
+class Observer(Backend):
+    precision = "fp32"
+
+    def __init__(self, model: TrainedModel) -> None:
+        self._modules = task_modules(model)
+        self._ends: dict[str, Tensor] = {}
+        self.work: dict[str, int] = {}  # multiplications a picture
+        self._hooks = [
+            layer.register_forward_hook(partial(self._note, f"{name}.weight"))
+            for name, layer in model.network.named_modules()
+            # A warp shows its rounding as wobble, whatever its PSNR.
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and name != "generator.flow"
+        ]
+
+    def spans(self, headroom: float) -> Spans:
+        """A picture's own range is known, and needs none."""
+        widened = {
+            name: ends if ends.shape[1] == PICTURE_CHANNELS else ends + (headroom - 1) * outward
+            for name, ends in self._ends.items()
+            for outward in [torch.stack([ends[0].clamp(max=0), ends[1].clamp(min=0)])]
+        }
+        return {
+            name: [[float(f"{value:.6g}") for value in end] for end in ends.tolist()]
+            for name, ends in widened.items()
+        }
+
+    def _note(self, name: str, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        (x,) = inputs
+        low, high = x.amin((0, 2, 3)), x.amax((0, 2, 3))
+        if x.shape[1] == PICTURE_CHANNELS:  # the next picture may be lighter than any seen here
+            low, high = low.clamp(max=-1), high.clamp(min=1)
+        lowest, highest = self._ends.get(name, (low, high))
+        self._ends[name] = torch.stack([low.minimum(lowest), high.maximum(highest)])
+        pixels = min(x[0, 0].numel(), output[0, 0].numel())
+        self.work[name] = pixels * layer.get_parameter("weight").numel()
+
+    def run(self, task: Task, inputs: Arrays) -> Arrays:
+        outputs = self._modules[task](**{k: torch.tensor(v) for k, v in inputs.items()})
+        return {name: tensor.contiguous().numpy() for name, tensor in outputs.items()}
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from engine import Translator
+from engine.backends import compiled_cache, openvino
+from tests.helpers import noise, worst
+
+
+@pytest.fixture
+def blobs(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return lambda: sorted(tmp_path.glob("dmit/openvino/*.blob"))
+
+
+def draw(bundle, size=32, **settings):
+    with Translator(bundle, backend="openvino", **settings) as translator:
+        return translator.translate(noise(size, size, 3), domain="winter")
+
+
+def test_a_warm_run_compiles_nothing_and_gives_the_same(tiny_bundle, blobs, monkeypatch):
+    cold = draw(tiny_bundle)
+    monkeypatch.setattr(openvino.OpenVinoBackend, "_compile", pytest.fail)
+    assert (draw(tiny_bundle) == cold).all() and len(blobs()) == 2
+
+
+def test_a_warm_command_does_not_import_onnx(blobs, tmp_path):
+    code = "import sys, engine.run; engine.run.main(sys.argv[1:]); print('onnx' in sys.modules)"
+    command = [sys.executable, "-c", code, "--domain", "smile", "--backend", "openvino"]
+    command += ["-o", tmp_path / "out.png", "--overwrite"]
+    assert [subprocess.check_output(command, text=True) for _ in range(2)] == ["True\n", "False\n"]
+
+
+def test_a_damaged_cache_rebuilds_itself(tiny_bundle, blobs):
+    cold = draw(tiny_bundle)
+    cut, flipped = blobs()
+    cut.write_bytes(cut.read_bytes()[:1000])
+    content = bytearray(flipped.read_bytes())
+    content[len(content) // 3 : len(content) // 2] = b"\x7f" * (
+        len(content) // 2 - len(content) // 3
+    )
+    flipped.write_bytes(content)
+    assert (draw(tiny_bundle) == cold).all()
+    assert cut.stat().st_size > 1000 and flipped.read_bytes() != content
+
+
+def test_the_cache_is_bounded(tiny_bundle, blobs, monkeypatch):
+    draw(tiny_bundle)
+    first = blobs()
+    monkeypatch.setattr(compiled_cache, "MAX_BYTES", sum(b.stat().st_size for b in first) + 2000)
+    draw(tiny_bundle, 48)
+    assert len(blobs()) == 2 and not set(first) & set(blobs())
+
+
+def test_a_cache_that_cannot_be_written_is_named(tiny_bundle, blobs, tmp_path, caplog):
+    (tmp_path / "dmit").write_text("a file")
+    assert draw(tiny_bundle).shape == (32, 32, 3)
+    assert caplog.text.count("compiled graphs cannot be kept") == 1
+
+
+@pytest.mark.parametrize("model", ["seasons", "faces"])
+def test_one_content_encoding_serves_many_styles(request, model, frame, monkeypatch):
+    translator, encoded = request.getfixturevalue(model), []
+    options = {"domain": translator.domains[0], "region": "frame"}
+    styles = translator.prepare(samples=3, seed=1, **options).style
+    alone = [translator.translate(frame, style=style, **options) for style in styles]
+    run = openvino.OpenVinoBackend._run
+
+    def counted(self, task, part, inputs):
+        if "domain" in inputs or part == "content":
+            encoded.append(len(inputs["image"]) * (part != "generator"))
+        return run(self, task, part, inputs)
+
+    monkeypatch.setattr(openvino.OpenVinoBackend, "_run", counted)
+    assert worst(translator.translate(frame, samples=3, seed=1, **options), np.stack(alone)) <= 1
+    assert worst(translator.translate([frame] * 3, style=styles, **options), np.stack(alone)) <= 1
+    assert sum(encoded) == 2
