@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from benchmarks.judge import Judge
@@ -13,11 +14,22 @@ from engine import Translator
 from engine.arrays import Array
 from engine.cli.console import Parser, run_command
 
+CHEEKS = np.s_[120:135, 62:116]  # and the nose, in CelebA's alignment
+
 
 def mean_psnr(before: Array, after: Array) -> float:
     """Over the pictures that changed; the rest would count as infinite."""
     errors = np.mean((before.astype(np.float32) - after) ** 2, axis=(1, 2, 3))
     return float(np.mean(10 * np.log10(255**2 / errors[errors > 0])))
+
+
+def success_by_group(faces: Array, male: Array, reached: Array) -> str:
+    """Skin tone is the cheeks' lightness in the picture, so it takes in the lighting too."""
+    lightness = [cv2.cvtColor(face[CHEEKS], cv2.COLOR_RGB2LAB)[..., 0].mean() for face in faces]
+    rank = np.argsort(np.argsort(lightness)) / len(faces)
+    groups = {"women": male == 0, "men": male == 1, "darkest tenth": rank < 0.1}
+    groups |= {"darker half": rank < 0.5, "lighter half": rank >= 0.5}
+    return ", ".join(f"{name} {reached[g].mean():.0%} of {g.sum()}" for name, g in groups.items())
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -30,12 +42,16 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--faces", type=int, default=1000, help="at most this many a domain")
     parser.add_argument("--face-detector", default="cascade")
     parser.add_argument("--judge", type=Path, default=Path("runs/judge.safetensors"))
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--by-group", action="store_true", help="success by gender and skin tone")
     args = parser.parse_args(argv)
 
     judge, faces = Judge(args.data, args.judge), read_celeba(args.data).partition("validation")
     verdicts: dict[int, Array] = {}  # on the originals
     print("domain      faces  found  before   after  others held  all others  PSNR")
-    with Translator(args.model, face_detector=args.face_detector) as translator:
+    with Translator(
+        args.model, face_detector=args.face_detector, precision=args.precision
+    ) as translator:
         for domain in args.domains:
             column = FACE_DOMAINS.index(domain)
             chosen = np.flatnonzero(faces.labels[:, column] == 0)[: args.faces].tolist()
@@ -55,6 +71,9 @@ def main(argv: list[str] | None = None) -> int:
                 f"{mean_psnr(originals, edited):6.1f}",
                 flush=True,
             )
+            if args.by_group:
+                male = faces.has("male")[chosen]
+                print(f"  {success_by_group(originals, male, after[:, column])}")
     return 0
 
 

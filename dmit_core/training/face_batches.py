@@ -31,7 +31,6 @@ class FaceSampler:
         self.stays = np.array([g.stay + g.upper_stay * upper for g in self.settings], np.float32)
         ends = np.cumsum([len(domains) for domains in FACE_GROUPS.values()])
         self.columns = np.split(np.arange(ends[-1]), ends[:-1])
-        self.hair = self.columns[list(FACE_GROUPS).index("hair")]
 
     def draw(self, rng: np.random.Generator) -> Batch:
         labels = self.faces.labels
@@ -54,7 +53,7 @@ class FaceSampler:
             torch.from_numpy(np.stack(stays)),
             self._pictures(reals, rng),
             torch.from_numpy(labels[reals]),
-            torch.from_numpy((target != present)[:, self.hair].any(axis=1)).float(),
+            torch.ones(self.batch),
         )
 
     def _change(

@@ -17,31 +17,22 @@ from dmit_core.training.critics import (
     frozen,
     halvings,
     hinge,
-    mean_where,
     mistakes,
     project,
 )
+from dmit_core.training.hair import HairFinder
 
 MOUTH_ROWS, MOUTH_COLUMNS = (10, 14), (5, 11)  # in sixteenths of the crop
 SMILE_MARGIN = 2.0  # log odds: less gives faint smiles, and more gives blotches
-CROWN_ROWS, CROWN_COLUMNS = (2, 4), (5, 11)
 KEPT_ATTRIBUTE_WEIGHT = 0.05  # low, because the labels of unchanged attributes are often wrong
-
-
-def _part(level: Tensor, sixteenths: tuple[int, ...]) -> Tensor:
-    top, bottom, left, right = (n * level.shape[-1] // 16 for n in sixteenths)
-    return level[:, :, top:bottom, left:right]
+OTHER_STYLE_WEIGHT = 0.4  # a face in another style than the example's need only come near its hair
+MALE = FACE_DOMAINS.index("male")
+HAIR = [index for index, name in enumerate(FACE_DOMAINS) if name.endswith("hair")]
 
 
 def _mouth(level: Tensor) -> Tensor:
-    return _part(level, MOUTH_ROWS + MOUTH_COLUMNS)
-
-
-def _hair_colour(faces: Tensor) -> Tensor:
-    """Brightness, and the tint counted thrice: shades of one hair colour differ little in it."""
-    colour = _part(faces, CROWN_ROWS + CROWN_COLUMNS).mean((2, 3))
-    brightness = colour.mean(1, keepdim=True)
-    return torch.cat([brightness, 3 * (colour - brightness)], dim=1)
+    top, bottom, left, right = (n * level.shape[-1] // 16 for n in MOUTH_ROWS + MOUTH_COLUMNS)
+    return level[:, :, top:bottom, left:right]
 
 
 class FaceHeads(nn.Module):
@@ -75,7 +66,7 @@ class FaceCritic(nn.Module):
     def __init__(self, features: Features, size: int) -> None:
         super().__init__()
         self.features, self.heads = features, FaceHeads(size)
-        self.classifiers = Classifiers(len(FACE_DOMAINS), size)
+        self.classifiers, self.hair = Classifiers(len(FACE_DOMAINS), size), HairFinder()
         self.is_smile, self.is_hair = (
             nn.Buffer(torch.tensor([float(name.endswith(ending)) for name in FACE_DOMAINS]))
             for ending in ("smile", ("hair", "bangs"))
@@ -88,6 +79,7 @@ class FaceCritic(nn.Module):
             hinge(self.heads(reals, batch.real_domain, changed[:, SMILE]), 1)
             + hinge(self.heads([f.detach() for f in fakes], batch.target, changed[:, SMILE]), -1)
             + CLASSIFIER_WEIGHT * mistakes(self.classifiers(reals), batch.real_domain).mean()
+            + self.hair.loss(reals, batch.real_domain[:, MALE])
         )
         scores = frozen(self.heads, fakes, batch.target, changed[:, SMILE])
         # A change turns one domain off and one on, so each carries half of it.
@@ -97,10 +89,14 @@ class FaceCritic(nn.Module):
         # On the face itself, the thumbnail's classifier is satisfied by grimaces.
         attribute = (weight * by_features.lerp(by_thumbnail, self.is_hair / 2)).sum(1).mean()
         adversarial = fooling(scores + scores[-len(self.heads.mouths) :])  # mouths count twice
-        shade = (_hair_colour(fake) - _hair_colour(batch.real)).abs()
-        return {
-            "critic": critic,
-            "adversarial": adversarial,
-            "attribute": attribute,
-            "hair_shade": mean_where(shade, batch.answered),
-        }
+        terms = {"critic": critic, "adversarial": adversarial, "attribute": attribute}
+        return terms | {"hair_shade": self._hair_shade(batch, fake, reals)}
+
+    @torch.compiler.disable  # the number of rows differs from step to step
+    def _hair_shade(self, batch: Batch, fake: Tensor, reals: list[Tensor]) -> Tensor:
+        rows = (batch.target != batch.present)[:, HAIR].any(dim=1)
+        if not rows.any():
+            return fake.new_zeros(())
+        source, example = self.features(batch.source[rows]), [level[rows] for level in reals[:3]]
+        weight = batch.answered[rows].clamp(min=OTHER_STYLE_WEIGHT)
+        return (weight * self.hair.shade_error(fake[rows], source, example)).sum() / len(fake)

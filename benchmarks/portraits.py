@@ -1,0 +1,56 @@
+"""Compare the model's smiles with real ones, on the Face Research Lab London Set."""
+
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks.judge import Judge
+from dmit_core.data.celeba import CROP_SIDE
+from dmit_core.faces import SMILE
+from engine import Translator
+from engine.canvas import array_canvas
+from engine.cli.console import Parser, run_command
+from engine.faces.placement import Placement
+from engine.media.images import read_image
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = Parser("python -m benchmarks.portraits", description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="holds neutral_front/ and smiling_front/")
+    add("--celeba", type=Path, required=True, help="to fit the judge on")
+    add("--landmarks", required=True, metavar="FILE", help="YuNet, to align the faces by")
+    add("--model", default="faces")
+    add("--judge", type=Path, default=Path("runs/judge.safetensors"))
+    args = parser.parse_args(argv)
+
+    judge, finder = (
+        Judge(args.celeba, args.judge),
+        cv2.FaceDetectorYN.create(args.landmarks, "", (1, 1)),
+    )
+    crops: dict[str, list[np.ndarray]] = {"neutral": [], "edited": [], "smiling": []}
+    with Translator(args.model) as translator:
+        layout = translator.manifest.face
+        assert layout
+        for neutral in sorted(args.data.glob("neutral_front/*.jpg")):
+            smiling = next(args.data.glob(f"smiling_front/{neutral.name[:3]}*"))
+            for name, path in (("neutral", neutral), ("smiling", smiling)):
+                picture = read_image(path).pixels
+                finder.setInputSize(picture.shape[1::-1])
+                marks = finder.detect(picture[..., ::-1].copy())[1][0, 4:14].reshape(5, 2)
+                pictures = {name: picture}
+                if path is neutral:
+                    pictures["edited"] = translator.translate(picture, domain="smile", faces=marks)
+                placement = Placement.from_landmarks(marks, layout)
+                for kind, whole in pictures.items():
+                    crops[kind].append(placement.crop(array_canvas(whole), CROP_SIDE))
+    for kind, faces in crops.items():
+        scores = judge.read(faces)[:, SMILE]
+        print(f"{kind:8} mean score {scores.mean():.2f}; {sum(scores > 0.5)} of {len(faces)} smile")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main))

@@ -1,0 +1,95 @@
+"""Finds hair, with no masks to learn from, and paints it in another face's colour.
+
+A critic alone is content with a patch on the crown. These paintings are rough, but not wrong in
+the same places, so the generator learns what they agree on.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dmit_core.training.backbone import WIDTHS
+
+# Where an aligned face usually has hair: "h" all and "w" women. Where not: "-" all and "m" men.
+LEFT_HALF = """
+---m....
+--m.....
+-mm...hh
+-mm..hhh
+-mm.hh..
+-mm.w...
+-mmww..-
+-mmw.m--
+-mmw.m--
+mmmwm---
+mmmwm---
+mmmmmm--
+mmmmmm--
+mmmmmm--
+mmmmmm--
+mmmmmm--
+"""
+CELLS = 16
+SAME_COLOUR = 0.04
+TINT = 3  # shades of hair differ little in it, so it counts for more than brightness
+
+
+def _cells(*marks: str) -> Tensor:
+    """(2, 1, CELLS, CELLS): for women and for men, 1 where the map has one of their marks."""
+    rows = [row + row[::-1] for row in LEFT_HALF.split()]
+    return torch.tensor([[[[float(c in own) for c in row] for row in rows]] for own in marks])
+
+
+class HairFinder(nn.Module):
+    """Learns the texture of hair from where it usually is, and so finds it elsewhere too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.head = nn.Sequential(nn.Conv2d(sum(WIDTHS[:2]), 32, 1), nn.ReLU(), nn.Conv2d(32, 1, 1))
+        self.hair, self.other = nn.Buffer(_cells("hw", "h")), nn.Buffer(_cells("-", "-m"))
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        cells = [F.adaptive_avg_pool2d(level, CELLS) for level in levels[1:3]]
+        return self.head(torch.cat(cells, dim=1)).float()
+
+    def loss(self, levels: list[Tensor], male: Tensor) -> Tensor:
+        logits, rows = self(levels), male.long()
+        misses = 2 * self.hair[rows] * F.softplus(-logits) + self.other[rows] * F.softplus(logits)
+        return misses.mean()
+
+    @torch.no_grad()
+    def mask(self, levels: list[Tensor]) -> Tensor:
+        """At half size. The cells are coarse, so pixels of one colour share their verdicts."""
+        cells, picture = self(levels).sigmoid(), F.avg_pool2d(levels[0], 2)
+        with torch.autocast(picture.device.type, enabled=False):
+            samples = F.interpolate(picture, CELLS)
+            near = torch.cdist(_colours(picture), _colours(samples)).div(SAME_COLOUR).square()
+            alike = (-near / 2).clamp(min=-20).exp()
+            votes = (alike @ cells.square().flatten(2).mT + 0.01) / (alike.sum(2, True) + 0.1)
+        by_texture = F.interpolate(cells, picture.shape[2:], mode="bilinear")
+        return (
+            1.2 * by_texture.logit(0.05) + 2 * votes.view_as(by_texture).logit(0.02) + 1
+        ).sigmoid()
+
+    def shade_error(self, fake: Tensor, source: list[Tensor], example: list[Tensor]) -> Tensor:
+        """For each face, how far its hair is from the source's hair in the example's colour."""
+        mask, before = self.mask(source), _light(source[0])
+        wanted = _mean_colour(_light(example[0]), self.mask(example))
+        painted = before ** (wanted.log() / _mean_colour(before, mask).log())
+        miss = mask * (F.avg_pool2d(fake, 2) - (2 * painted - 1))
+        return F.avg_pool2d(miss, 2).abs().mean((1, 2, 3))  # the texture is the critic's to judge
+
+
+def _light(picture: Tensor) -> Tensor:
+    return (F.avg_pool2d(picture, 2) / 2 + 0.5).clamp(0.02, 0.98)
+
+
+def _mean_colour(picture: Tensor, mask: Tensor) -> Tensor:
+    weight = mask.square() + 1e-6
+    return (picture * weight).sum((2, 3), True) / weight.sum((2, 3), True)
+
+
+def _colours(picture: Tensor) -> Tensor:
+    roots = (picture.flatten(2).mT / 2 + 0.52).sqrt()
+    brightness = roots.mean(2, keepdim=True)
+    return torch.cat([brightness, TINT * (roots - brightness)], dim=2)
