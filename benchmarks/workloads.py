@@ -65,7 +65,7 @@ def build_workload(model: TrainedModel, bundle: str, size: int, batch: int) -> W
     ours: dict[str, Run] = {}
     for backend in ("onnxruntime", "auto"):
         translator = Translator(bundle, backend=backend, batch=batch)
-        run = partial(translator.translate, images, domain=domain, region="frame")
+        run = partial(translator.translate, images, domain=domain, region="frame", max_size=size)
         name = f"Translator, {translator.backend}, {translator.precision}"
         ours[f"{name}, style given"] = partial(run, style=style.numpy())
     ours[f"{name} (the default)"] = run  # encodes each picture's style too, which no peer does

@@ -10,6 +10,7 @@ from dmit_core.checkpoint import Tensors
 from dmit_core.data.dataset import Picture
 from dmit_core.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_transformer
 from dmit_core.training.crops import to_tensor
+from dmit_core.training.machine import choose_machine
 
 MODEL = "facebook/dinov2-small"
 PATCH, FACE_SIDE, MAX_SIDE = 14, 140, 224
@@ -21,6 +22,7 @@ class Dino:
 
     def __init__(self, device: torch.device, *, faces: bool) -> None:
         self._network, self._device, self._faces = load_transformer(MODEL).to(device), device, faces
+        self._machine = choose_machine(str(device), "auto")
 
     @torch.no_grad()
     def __call__(self, pictures: Sequence[Picture]) -> Tensor:
@@ -32,7 +34,8 @@ class Dino:
         patches = side // PATCH
         images = F.interpolate(images, patches * PATCH, mode="bilinear", antialias=True)
         mean, std = (images.new_tensor(v)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD))
-        tokens = self._network((images / 2 + 0.5 - mean) / std).last_hidden_state
+        with self._machine.autocast():
+            tokens = self._network((images / 2 + 0.5 - mean) / std).last_hidden_state.float()
         grid = tokens[:, 1:].unflatten(1, (patches, patches))
         head, brow, mouth = grid[:, :3, 2:8], grid[:, 3:5, 3:7], grid[:, 7:8, 3:7]
         parts = (head, brow, mouth) if self._faces else (grid,)

@@ -20,6 +20,7 @@ from dmit_core.training.batches import Batch
 Terms = dict[str, Tensor]
 
 CLASSIFIER_WEIGHT = 8
+SUBJECT_COLOUR = "subject_colour"  # beside its terms, from a critic that can find the subject
 
 
 def frozen(network: nn.Module, *inputs: Any) -> Any:

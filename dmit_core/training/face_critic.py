@@ -9,6 +9,7 @@ from dmit_core.training.backbone import WIDTHS
 from dmit_core.training.batches import Batch
 from dmit_core.training.critics import (
     CLASSIFIER_WEIGHT,
+    SUBJECT_COLOUR,
     Classifiers,
     Features,
     PatchHeads,
@@ -90,13 +91,14 @@ class FaceCritic(nn.Module):
         attribute = (weight * by_features.lerp(by_thumbnail, self.is_hair / 2)).sum(1).mean()
         adversarial = fooling(scores + scores[-len(self.heads.mouths) :])  # mouths count twice
         terms = {"critic": critic, "adversarial": adversarial, "attribute": attribute}
-        return terms | {"hair_shade": self._hair_shade(batch, fake, reals)}
+        colour = self.hair.colour(reals)
+        return terms | {"hair_shade": self._hair_shade(batch, fake, colour), SUBJECT_COLOUR: colour}
 
     @torch.compiler.disable  # the number of rows differs from step to step
-    def _hair_shade(self, batch: Batch, fake: Tensor, reals: list[Tensor]) -> Tensor:
+    def _hair_shade(self, batch: Batch, fake: Tensor, colour: Tensor) -> Tensor:
         rows = (batch.target != batch.present)[:, HAIR].any(dim=1)
         if not rows.any():
             return fake.new_zeros(())
-        source, example = self.features(batch.source[rows]), [level[rows] for level in reals[:3]]
+        errors = self.hair.shade_error(fake[rows], self.features(batch.source[rows]), colour[rows])
         weight = batch.answered[rows].clamp(min=OTHER_STYLE_WEIGHT)
-        return (weight * self.hair.shade_error(fake[rows], source, example)).sum() / len(fake)
+        return (weight * errors).sum() / len(fake)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dmit_core.training.backbone import WIDTHS
+from dmit_core.training.colour_code import mean_colour, tint
 
 # Where an aligned face usually has hair: "h" all and "w" women. Where not: "-" all and "m" men.
 LEFT_HALF = """
@@ -58,35 +59,33 @@ class HairFinder(nn.Module):
         return misses.mean()
 
     @torch.no_grad()
-    def mask(self, levels: list[Tensor]) -> Tensor:
-        """At half size. The cells are coarse, so pixels of one colour share their verdicts."""
-        cells, picture = self(levels).sigmoid(), F.avg_pool2d(levels[0], 2)
+    def mask(self, levels: list[Tensor], shrink: int = 2) -> Tensor:
+        """The cells are coarse, so pixels of one colour share their verdicts."""
+        cells, picture = self(levels).sigmoid(), F.avg_pool2d(levels[0], shrink)
         with torch.autocast(picture.device.type, enabled=False):
             samples = F.interpolate(picture, CELLS)
-            near = torch.cdist(_colours(picture), _colours(samples)).div(SAME_COLOUR).square()
-            alike = (-near / 2).clamp(min=-20).exp()
+            near = torch.cdist(_colours(picture), _colours(samples)).square_()
+            alike = near.mul_(-0.5 / SAME_COLOUR**2).clamp_(min=-20).exp_()
             votes = (alike @ cells.square().flatten(2).mT + 0.01) / (alike.sum(2, True) + 0.1)
         by_texture = F.interpolate(cells, picture.shape[2:], mode="bilinear")
         return (
             1.2 * by_texture.logit(0.05) + 2 * votes.view_as(by_texture).logit(0.02) + 1
         ).sigmoid()
 
-    def shade_error(self, fake: Tensor, source: list[Tensor], example: list[Tensor]) -> Tensor:
-        """For each face, how far its hair is from the source's hair in the example's colour."""
+    def colour(self, levels: list[Tensor]) -> Tensor:
+        return mean_colour(_light(levels[0]), F.interpolate(self.mask(levels, 4), scale_factor=2))
+
+    def shade_error(self, fake: Tensor, source: list[Tensor], wanted: Tensor) -> Tensor:
+        """For each face, how far its hair is from the source's hair in the wanted colour."""
         mask, before = self.mask(source), _light(source[0])
-        wanted = _mean_colour(_light(example[0]), self.mask(example))
-        painted = before ** (wanted.log() / _mean_colour(before, mask).log())
-        miss = mask * (F.avg_pool2d(fake, 2) - (2 * painted - 1))
-        return F.avg_pool2d(miss, 2).abs().mean((1, 2, 3))  # the texture is the critic's to judge
+        painted = before ** (wanted.log() / mean_colour(before, mask).log())
+        # The texture is the critic's to judge.
+        miss = F.avg_pool2d(mask * (F.avg_pool2d(fake, 2) - (2 * painted - 1)), 2)
+        return (miss.abs() + TINT * tint(miss).abs()).mean((1, 2, 3))
 
 
 def _light(picture: Tensor) -> Tensor:
     return (F.avg_pool2d(picture, 2) / 2 + 0.5).clamp(0.02, 0.98)
-
-
-def _mean_colour(picture: Tensor, mask: Tensor) -> Tensor:
-    weight = mask.square() + 1e-6
-    return (picture * weight).sum((2, 3), True) / weight.sum((2, 3), True)
 
 
 def _colours(picture: Tensor) -> Tensor:

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from dmit_core.discriminators import ContentDiscriminator
 from dmit_core.networks import DMIT, Edit
 from dmit_core.training.batches import Batch
-from dmit_core.training.critics import Terms, frozen, mean_where
+from dmit_core.training.colour_code import ColourCode, colour_on_white, tint
+from dmit_core.training.critics import SUBJECT_COLOUR, Terms, frozen, mean_where
 from dmit_core.training.recipe import TranslatorRecipe
 
 MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would never open again
 DIVERSITY_EPSILON = 1e-5
+WHITE = 0.98
 NOISES = 4  # for each translation: encoding its source, two sampled styles, encoding its example
 
 
@@ -35,6 +37,7 @@ class Objective(nn.Module):
         self.content_critic = (
             ContentDiscriminator(recipe.network) if "content_adversarial" in self.used else None
         )
+        self.colour_code = ColourCode() if "style_colour" in self.used else None
 
     def forward(self, batch: Batch, noise: Tensor) -> Terms:
         """`noise` is (NOISES, translations, style_dim), from N(0, 1)."""
@@ -77,10 +80,22 @@ class Objective(nn.Module):
             batch.answered[sampled : self.restyled], (sampled, len(fake) - self.restyled)
         )
         terms["paired"] = mean_where((fake - batch.real).abs(), borrowed)
+        if "tint" in self.used:
+            misses = F.avg_pool2d(drawn - both(batch.source, batch.real), 4)
+            known = both(torch.ones_like(borrowed), borrowed)
+            terms["tint"] = mean_where(tint(misses).abs(), known)
+        if "background" in self.used:
+            blank = F.avg_pool2d(batch.real.amin(1, keepdim=True), 5, 1, 2, False, False) > WHITE
+            terms["background"] = mean_where(blank * (1 - fake), batch.answered - borrowed)
         if "detail" in self.used:
             change = fake - batch.source
             terms["detail"] = change.diff(dim=2).abs().mean() + change.diff(dim=3).abs().mean()
         terms |= self.critic(batch._replace(answered=borrowed), fake)
+        colour = terms.pop(SUBJECT_COLOUR, None)
+        if self.colour_code is not None:
+            style = _sample(*(t.float() for t in self.model.style_encoder(batch.real)), noise[3])
+            colour = colour_on_white(batch.real) if colour is None else colour
+            terms["style_colour"] = self.colour_code(style, colour)
         first = Batch(*(t[:sampled] for t in batch))
         codes = content[:sampled].detach(), encoded[:sampled], noise[:, :sampled]
         return terms | self._sampled_terms(first, fake[:sampled], *codes)

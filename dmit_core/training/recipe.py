@@ -28,6 +28,9 @@ class LossWeights:
     diversity: float = 0.0  # 0.05 in the authors' code
     detail: float = 0.0  # L1 between the fine detail of a translation and of its source
     paired: float = 0.0  # L1 to the right answer, where there is one
+    tint: float = 0.0  # the same for hue alone, which is a small part of that distance
+    background: float = 0.0  # what is white in the right answer is white in every style
+    style_colour: float = 0.0  # ties the style to the colour of hair, or of a subject on white
     # With the feature critic only:
     attribute: float = 0.0
     paired_features: float = 0.0
