@@ -104,9 +104,13 @@ def test_an_editing_generators_terms_have_their_values(pairs):
     edit = model.generator(model.content_encoder(image), domain, style, image, 0 * domain)
     fake = edit.apply(image)[1:]
     features = (stage.objective.critic.features(images[2:])[1:] for images in (fake, batch.real))
+    miss = F.avg_pool2d(torch.cat([edit.apply(image)[:1] - x[:1], (fake - batch.real)[2:]]), 4)
+    white = F.avg_pool2d(batch.real[:2].amin(1, True), 5, 1, 2, count_include_pad=False)
     expected = {
         "stay": 3 * F.l1_loss(fake, x),
         "paired": F.l1_loss(fake[2:], batch.real[2:]),
+        "tint": (miss - miss.mean(1, keepdim=True)).abs().mean(),
+        "background": ((white > 0.98) * (1 - fake[:2])).mean(),
         "paired_features": sum(map(F.l1_loss, *features)),
         "detail": sum(F.l1_loss(fake.diff(dim=axis), x.diff(dim=axis)) for axis in (2, 3)),
         "colour": F.l1_loss(edit.colour[1:], x) + 2 * F.l1_loss(edit.colour[:1], x[:1]),
@@ -148,7 +152,8 @@ def test_each_term_trains_its_own_networks(folders, edits):
 def test_a_feature_critic_and_the_generator_train_only_themselves(celeba, pairs):
     faces = trained_by_each_term(*build("faces", celeba)[:2])
     assert faces["critic"] == {"critic"}
-    assert faces["adversarial"] == faces["attribute"] == faces["stay"] == {EC, G}
+    assert faces["adversarial"] == faces["attribute"] == faces["stay"] == {EC, ES, G}
+    assert faces["hair_shade"] == {EC, ES, G} and faces["style_colour"] == {ES}
     shoes = trained_by_each_term(*build("sketches", pairs, {"translator.losses.attribute": 1})[:2])
     assert shoes["critic"] == {"critic"}
     for term in ("adversarial", "attribute", "paired", "paired_features"):
