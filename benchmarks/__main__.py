@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.peers import Run
 from benchmarks.workloads import PAPER, Workload, build_workload, prepare_model
-from engine.backends.libraries import import_openvino
+from engine.backends.libraries import openvino_core
 from engine.cli.console import Parser, run_command
 from engine.errors import UsageError
 
@@ -53,7 +53,7 @@ def main(argv: list[str] | None = None) -> int:
     if min(args.rounds, *args.batch) < 1 or any(s < 32 or s % 8 for s in args.size or []):
         raise UsageError("rounds and batch must be 1 or more, and size a multiple of 8 from 32")
 
-    processor = import_openvino().Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
+    processor = openvino_core().get_property("CPU", "FULL_DEVICE_NAME").strip()
     libraries = ", ".join(
         f"{name} {version(name)}" for name in ("torch", "onnxruntime", "openvino")
     )

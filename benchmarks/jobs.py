@@ -92,7 +92,7 @@ def time_folder(scratch: Path, detector: str, count: int = 2000) -> Rows:
             "translating": lambda: list(
                 translator.stream(pictures, domain="smile", temporal=False)
             ),
-            "writing": lambda: [write_image(scratch / "one.jpg", still) for still in stills],
+            "writing": lambda: list(map(partial(write_image, scratch / "one.jpg"), stills)),
         }
         for name, stage in stages.items():
             yield f"{count} JPEGs, {name} alone (10 × a tenth)", 10 * seconds(stage, 3), "s"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dmit_core.networks import DMIT
 from dmit_core.norm import EPSILON, FusedNorm, replace_norms
 from engine.arrays import Array
-from engine.backends.libraries import import_onnxruntime, import_openvino
+from engine.backends.libraries import import_onnxruntime, openvino_core
 from export.graphs import quiet_exporter
 
 Run = Callable[[], Array]
@@ -51,7 +51,7 @@ def open_peers(network: DMIT, inputs: tuple[Tensor, ...]) -> dict[str, Run]:
     feed = {v.name: x.numpy() for v, x in zip(program.model.graph.inputs, inputs, strict=True)}
 
     session = import_onnxruntime().InferenceSession(graph, providers=["CPUExecutionProvider"])
-    core = import_openvino().Core()
+    core = openvino_core()
     compiled = core.compile_model(core.read_model(graph), "CPU")
     precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     return {

@@ -24,7 +24,7 @@ from dmit_core.training.sentences import fit_encoding
 if TYPE_CHECKING:
     from dmit_core.evaluation.scores import Row
 
-SHARES = ("before", "after", "real", "others held")
+SHARES = ("before", "after", "moved", "real", "others held")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmit_core.text import ENCODER, MAX_TOKENS, pool
 from engine.arrays import Array
-from engine.backends.libraries import import_openvino
+from engine.backends.libraries import openvino_core
 from engine.bundle import Manifest
 from engine.domains import Domain
 from engine.errors import BundleError, UsageError
@@ -58,5 +58,5 @@ def _open_encoder() -> tuple[Any, Any]:
     tokenizer = Tokenizer.from_file(str(vocabulary))
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    core = import_openvino().Core()
+    core = openvino_core()
     return tokenizer, core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})

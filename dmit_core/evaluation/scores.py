@@ -50,6 +50,7 @@ class Scorer:
             "pictures": len(outside),
             "before": self._reached(before, target, outside),
             "after": self._reached(after, target, outside),
+            "moved": None if self.groups else self._moved(after - before, target, outside),
             "real": self._reached(readings, target, inside) if labelled else None,
             "others held": self._others_held(before, after, target),
             f"{name} before": frechet_distance(real, self.input_features[outside]),
@@ -78,6 +79,11 @@ class Scorer:
             )
             reached = (readings - asked).norm(dim=1) < (readings - own).norm(dim=1)
         return float(reached.float().mean())
+
+    def _moved(self, change: Tensor, target: Target, rows: list[int]) -> float:
+        """The share of the way from a picture's own captions to the sentence."""
+        way = torch.from_numpy(target.domains[rows] - self.held_out.present[rows])
+        return float((change * way).sum() / way.square().sum())
 
     def _verdicts(self, readings: Tensor) -> Tensor:
         # With one group, a picture is in exactly one domain. A face may have no hair colour.

@@ -33,7 +33,7 @@ class ColourCode(nn.Module):
         """The squared error to the colour, standardised so that sampled styles are usual ones."""
         with torch.no_grad():
             values = (colour.flatten(1)[:, None] * self.axes).sum(2)
-            self.sums += torch.stack([values**power for power in range(3)]).sum(1)
+            self.sums.add_(torch.stack([values**power for power in range(3)]).sum(1))
             mean, square = self.sums[1:] / self.sums[0]
             wanted = (values - mean) / (square - mean**2).clamp(min=LEAST_SPREAD**2).sqrt()
         return (style[:, :3] - wanted.clamp(-3, 3)).square().mean()

@@ -94,7 +94,8 @@ class FaceCritic(nn.Module):
         colour = self.hair.colour(reals)
         return terms | {"hair_shade": self._hair_shade(batch, fake, colour), SUBJECT_COLOUR: colour}
 
-    @torch.compiler.disable  # the number of rows differs from step to step
+    # The number of rows differs from step to step.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _hair_shade(self, batch: Batch, fake: Tensor, colour: Tensor) -> Tensor:
         rows = (batch.target != batch.present)[:, HAIR].any(dim=1)
         if not rows.any():

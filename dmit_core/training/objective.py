@@ -93,7 +93,8 @@ class Objective(nn.Module):
         terms |= self.critic(batch._replace(answered=borrowed), fake)
         colour = terms.pop(SUBJECT_COLOUR, None)
         if self.colour_code is not None:
-            style = _sample(*(t.float() for t in self.model.style_encoder(batch.real)), noise[3])
+            centre, spread = self.model.style_encoder(batch.real)
+            style = _sample(centre.float(), spread.float(), noise[3])
             colour = colour_on_white(batch.real) if colour is None else colour
             terms["style_colour"] = self.colour_code(style, colour)
         first = Batch(*(t[:sampled] for t in batch))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array
-from engine.backends.libraries import import_openvino
+from engine.backends.libraries import import_openvino, openvino_core
 
 ov = import_openvino()
 ops = ov.opset13
@@ -64,5 +64,5 @@ def is_exact() -> bool:
     full = np.full((1, 32, 4, 4), LEVELS - 1, np.float32)
     x, span = ops.parameter(full.shape, np.float32), np.array([[0] * 32, [LEVELS - 1] * 32])
     y = convolution(x.output(0), np.ones((32, 32, 3, 3), np.float32), span, 1, [0, 0])
-    sums = ov.Core().compile_model(ov.Model([y], [x]), "CPU")(full)[0]
+    sums = openvino_core().compile_model(ov.Model([y], [x]), "CPU")(full)[0]
     return bool(np.allclose(sums, 32 * 9 * (LEVELS - 1), rtol=0.01))

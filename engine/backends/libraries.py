@@ -2,8 +2,10 @@
 
 import os
 import sys
+from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 _CONVERTER = "openvino.tools.ovc"
 
@@ -17,6 +19,14 @@ def import_openvino() -> ModuleType:
         return import_module("openvino")
     finally:
         del sys.modules[_CONVERTER]
+
+
+@cache
+def openvino_core() -> Any:
+    """One for the process. Each swaps in a signal stack of its own, so if two are freed out of
+    order, the next signal lands on freed memory.
+    """
+    return import_openvino().Core()
 
 
 def import_onnxruntime() -> ModuleType:

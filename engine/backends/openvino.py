@@ -11,11 +11,9 @@ from engine.arrays import Arrays
 from engine.backends import int8
 from engine.backends.base import Backend, Part, Task
 from engine.backends.compiled_cache import cached
-from engine.backends.libraries import import_openvino
+from engine.backends.libraries import openvino_core
 from engine.bundle import Bundle
 from engine.errors import BackendError
-
-ov = import_openvino()
 
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 KEPT_GRAPHS = 12
@@ -33,6 +31,11 @@ class _Key(NamedTuple):
     parallel: bool
 
 
+def _input_names(model: Any) -> set[str]:
+    """An input also has the names of the steps after it that turned out to do nothing."""
+    return {name for value in model.inputs for name in value.names}
+
+
 class _Compiled:
     """One graph at one fixed size, which OpenVINO runs much faster than a dynamic one.
 
@@ -41,7 +44,7 @@ class _Compiled:
     """
 
     def __init__(self, compiled: Any) -> None:
-        self._inputs = [value.any_name for value in compiled.inputs]
+        self._inputs = _input_names(compiled)
         self._outputs = [output.any_name for output in compiled.outputs]
         lanes = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         queued = 1 if lanes == 1 else QUEUE_DEPTH * lanes
@@ -63,7 +66,7 @@ class _Compiled:
                 for name, batch in outputs.items():
                     batch[index - lanes] = request.get_tensor(name).data[0]
             if index < count:
-                for name in self._inputs:
+                for name in self._inputs & inputs.keys():
                     request.get_tensor(name).data[0] = inputs[name][index]
                 if lanes == 1:
                     request.infer(share_outputs=True)  # spares a hand-over between threads
@@ -74,7 +77,7 @@ class _Compiled:
 
 class OpenVinoBackend(Backend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
-        self._core, self._bundle = ov.Core(), bundle
+        self._core, self._bundle = openvino_core(), bundle
         native = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         floats, check = "bf16" if "BF16" in native else "fp32", bundle.manifest.int8
         if precision == "auto":
@@ -138,7 +141,7 @@ class OpenVinoBackend(Backend):
 
         graph = task_graph(self._bundle, key.task, key.image_type, key.part)
         model = self._core.read_model(graph.SerializeToString())
-        names = [value.any_name for value in model.inputs]
+        names = _input_names(model) & inputs.keys()
         model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
         spans = self._bundle.spans if self.precision == "int8" else None
         rewrite_layers(model, self._floats, spans)

@@ -77,7 +77,7 @@ def test_training_moves_pictures_to_their_domain(arguments, tmp_path, monkeypatc
         monkeypatch.setattr(Generator, "decode", lambda g, c, code: decode(g, c, code * cut))
     losses = "attribute=5, mask_range=0.5, reconstruction=2, content_adversarial=0"
     settings = (
-        f"translator={{steps=80, own_style_share=0.5, critic='features', losses={{{losses}}}}}"
+        f"translator={{steps=130, own_style_share=0.5, critic='features', losses={{{losses}}}}}"
     )
     assert train.main(arguments("run", settings)) == 0
     model, reached = read_run(tmp_path / "run").network, []

@@ -7,7 +7,7 @@ import torch
 
 from engine import BackendError, Translator, UsageError, backends
 from engine.backends import CPU_BACKENDS, GPU_BACKENDS
-from engine.backends.libraries import import_openvino
+from engine.backends.libraries import import_openvino, openvino_core
 from engine.backends.onnxruntime import ort
 from engine.backends.onnxruntime_cuda import OnnxRuntimeCudaBackend
 from engine.backends.rewrites import rewrite_layers
@@ -93,7 +93,7 @@ def test_rewritten_convolutions_equal_the_plain_ones(kernel_shape, size, pooled,
     rewrite_layers(model, "fp32")
     operators = {node.get_type_name() for node in model.get_ops()}
     assert expected in operators and "AvgPool" not in operators
-    result = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
+    result = openvino_core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
     assert worst(result, exact.numpy()) < 1e-4  # of values near 1
 
 
@@ -160,12 +160,34 @@ def test_onnxruntime_fails_loudly_when_it_lands_on_the_cpu(tiny_bundle, monkeypa
         OnnxRuntimeCudaBackend(open_bundle(tiny_bundle), "auto")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does OpenVINO set a signal stack")
+def test_signals_are_safe_after_translators_are_freed_out_of_order():
+    code = """
+import ctypes, gc
+from engine import Translator
+def signal_stack():
+    stack = (ctypes.c_size_t * 3)()
+    ctypes.CDLL(None).sigaltstack(None, stack)
+    return stack[0]
+first = Translator(backend="openvino")
+before = signal_stack()
+second = Translator(backend="openvino")
+del first
+gc.collect()
+assert signal_stack() == before
+del second
+gc.collect()
+assert signal_stack() == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_precision_is_never_swapped_for_another(tiny_bundle):
     with pytest.raises(BackendError, match="fp32 only"):
         Translator(tiny_bundle, backend="onnxruntime", precision="bf16")
     with pytest.raises(UsageError, match="unknown precision 'fp4'"):
         Translator(tiny_bundle, precision="fp4")
-    if "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+    if "BF16" in openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         assert Translator(tiny_bundle, precision="bf16").precision == "bf16"
     else:
         with pytest.raises(BackendError, match="no bf16"):

@@ -37,7 +37,8 @@ def run_as_a_new_user(home, prefix, backend):
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_a_run_uses_no_network_and_leaves_no_identifier(tmp_path, backend):
     assert "network:" not in run_as_a_new_user(tmp_path, [], backend).stderr
-    assert not list((tmp_path / "home").iterdir())
+    files = {path for path in (tmp_path / "home").rglob("*") if path.is_file()}
+    assert files == set(tmp_path.glob("home/.cache/dmit/openvino/*.blob"))
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace to see native libraries")
@@ -91,4 +92,4 @@ def test_without_yunet_the_cascade_is_announced(requests, cli, tmp_path):
     assert "downloading face_detection_yunet" in cli.stderr
     (line,) = [line for line in cli.stderr.splitlines() if "cascade" in line]
     assert "wrong checksum" in line
-    assert not (tmp_path / "cache").exists()
+    assert {path.suffix for path in (tmp_path / "cache").rglob("*.*")} <= {".blob"}

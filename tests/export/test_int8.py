@@ -12,6 +12,7 @@ from PIL import Image
 
 from engine import BackendError, BundleError, Translator
 from engine.backends import int8
+from engine.backends.libraries import openvino_core
 from engine.backends.rewrites import ov, rewrite_layers
 from engine.bundle import Int8Check, open_bundle, write_manifest
 from export import calibrate
@@ -69,7 +70,7 @@ def test_an_int8_convolution_is_near_the_exact_one(kind, lowest):
         exact = torch.conv2d(exact, exact_kernel, None, side - 2, 1)
     model = ov.Model([y], [image])
     rewrite_layers(model, "fp32", {"w": [x.min((0, 2, 3)), x.max((0, 2, 3))]})
-    compiled = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = openvino_core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     ran = {
         node.get_rt_info()["runtimePrecision"].astype(str)
         for node in compiled.get_runtime_model().get_ops()
