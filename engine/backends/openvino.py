@@ -44,6 +44,7 @@ class _Compiled:
     """
 
     def __init__(self, compiled: Any) -> None:
+        self.lock = Lock()
         self._inputs = _input_names(compiled)
         self._outputs = [output.any_name for output in compiled.outputs]
         lanes = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
@@ -115,7 +116,9 @@ class OpenVinoBackend(Backend):
                 self._make_room(key)
                 self._compiled[key] = _Compiled(self._open(key, inputs))
             self._compiled.move_to_end(key)
-            return self._compiled[key].run(inputs)
+            compiled = self._compiled[key]
+        with compiled.lock:
+            return compiled.run(inputs)
 
     def _make_room(self, new: _Key) -> None:
         for old in list(self._compiled):

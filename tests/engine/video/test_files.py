@@ -237,7 +237,11 @@ def test_a_stopped_folder_job_resumes(cli, frame, engine_command, stop):
     Path("in").mkdir()
     Image.fromarray(frame).save("in/a.png")
     write_clip("in/b.mp4", frame[::2, ::2], range(0, 10_000, 33))
-    with subprocess.Popen([*engine_command, "in", "-o", "out", *SMILE]) as process:
+    command = [*engine_command, "in", "-o", "out", *SMILE]
+    # A shell's background jobs inherit an ignored SIGINT.
+    with subprocess.Popen(
+        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         while not list(Path("out").glob(".*.mp4")):
             assert process.poll() is None
             time.sleep(0.005)
