@@ -130,6 +130,9 @@ class Recipe:
         if not (self.reader or self.translator):
             raise ValueError("it has neither a reader nor a translator")
         least = self.translator.network.min_size if self.translator else 32
+        if self.translator and self.translator.losses.content_adversarial:
+            network = self.translator.network  # Dc halves the content in its stem and each block
+            least = max(least, network.size_multiple << (network.content_critic_blocks + 1))
         if self.size % 16 or self.size < least:
             raise ValueError(f"size must be a multiple of 16, and {least} or more")
 

@@ -50,6 +50,11 @@ def test_a_wrong_setting_is_named(key, value, cause):
         load_recipe("folders", {key: value})
 
 
+def test_a_size_too_small_for_the_content_discriminator_is_refused():
+    with pytest.raises(ValueError, match="128 or more"):
+        load_recipe("seasons-paper", {"size": 64})
+
+
 def test_a_recipe_builds_on_a_bundled_one(tmp_path):
     text = 'base = "birds"\r\n[data]\r\ncaptions = "mine.csv"\r\n[translator.losses]\r\nkl = 1\r\n'
     (tmp_path / "mine.toml").write_text(text, "utf-8-sig")
