@@ -18,7 +18,6 @@ from engine.bundle import (
 from engine.errors import UsageError, one_line
 from engine.pytorch.model import TrainedModel, read_bundle
 from export.authors import read_authors, saved_epochs
-from export.calibrate import calibrate
 from export.errors import ExportError
 from export.graphs import write_graphs
 from export.runs import read_run
@@ -92,6 +91,8 @@ def write_bundle(
         bundle = _describe(model, staged)
         differences = verify(model, bundle)
         if calibration:
+            from export.calibrate import calibrate  # a GPU machine may have no OpenVINO
+
             spans, check = calibrate(model, bundle, calibration)
             bundle = _describe(replace(model, spans=spans, int8=check), staged)
         # File by file, so that whatever else the user keeps in an old bundle stays.

@@ -58,6 +58,13 @@ def test_the_command_line_is_parsed_before_any_library_loads():
     assert not {"numpy", "cv2", "PIL"} & set(loaded)
 
 
+def test_the_gpu_suite_and_the_trainer_import_on_a_stock_pytorch_image():
+    missing = ["av", "openvino", "pillow_heif", "tokenizers", "transformers"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({missing}))\n"
+    code += "import benchmarks.gpu.__main__, dmit_core.train, engine.backends.cuda, export.bundle"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
 def test_the_wheel_runs_outside_the_checkout_without_torch(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
