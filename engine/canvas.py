@@ -178,15 +178,18 @@ class _Resampler:
         factor = max(1, int(self._step * (2 if smooth else 0.8)))
         margin = 2 * factor if factor > 1 else 0
         rows, columns = strip
-        height, width = rows.stop - rows.start, columns.stop - columns.start
-        corner = np.array([columns.start, rows.start]) - margin + (factor - 1) / 2
+        # The coarse grid is fixed to the plane. If it followed the strip, edits would shimmer.
+        left, top = (side.start // factor * factor - margin for side in (columns, rows))
+        corner = np.array([left, top]) + (factor - 1) / 2
         matrix = np.column_stack([self.matrix[:, :2], self.matrix[:, 2] - corner]) / factor
-        size = -(-(width + 2 * margin) // factor), -(-(height + 2 * margin) // factor)
+        size = -((left - columns.stop - margin) // factor), -((top - rows.stop - margin) // factor)
         turned = cv2.warpAffine(layer, matrix, size, None, method, self._border)
         if factor == 1:
             return turned
         enlarged = cv2.resize(turned, None, None, factor, factor, method)
-        return enlarged[margin : margin + height, margin : margin + width]
+        return enlarged[
+            rows.start - top : rows.stop - top, columns.start - left : columns.stop - left
+        ]
 
 
 def _move(planes: list[Plane], resampler: _Resampler, flow: Array) -> None:
