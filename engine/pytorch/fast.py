@@ -12,6 +12,7 @@ from dmit_core.norm import FusedNorm, replace_norms
 from engine.gpu.blocks import block_kernel, block_side
 from engine.pytorch.interfaces import task_inputs, task_modules
 from engine.pytorch.model import TrainedModel
+from engine.pytorch.stem import StripConv
 
 
 class FastConv(nn.Module):
@@ -55,6 +56,9 @@ def make_fast(model: TrainedModel, dtype: torch.dtype) -> None:
             layer.border = borders.get(name, 0)
         elif isinstance(layer, nn.Linear):
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        elif name == "content_encoder.0.conv" and _reflection(layer) and layer.stride == (1, 1):
+            assert isinstance(layer, nn.Conv2d)
+            network.set_submodule(name, StripConv(layer, dtype))
         elif isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
             side = block_side(layer.weight.shape, manifest) if name == "generator.head" else 1
             fast = FastConv(layer, dtype, side)

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 pytest.importorskip("triton")
 
+from dmit_core import kernel_norm
 from dmit_core.kernel_norm import KernelNorm, with_border
 from dmit_core.kernels import Variant
 from dmit_core.norm import FusedNorm
+from engine.pytorch.stem import StripConv
 from engine.tensorrt.nodes import Plugin
 from tests.gpu.cases import assert_rounded, exact, operands
 from tests.gpu.launch import PLUGINS, measure_and_apply, with_triton
@@ -82,3 +84,30 @@ def test_the_module_equals_the_pytorch_definition(device, across_channels):
     assert border == 1 and whole.is_contiguous(memory_format=torch.channels_last)
     np.testing.assert_allclose(result.cpu(), expected.cpu(), atol=1e-5)
     np.testing.assert_allclose(whole.cpu(), reflected.cpu(), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["noise", "large mean", "flat"])
+def test_the_norm_in_one_pass_matches_float64(device, monkeypatch, kind):
+    monkeypatch.setattr(kernel_norm, "LEAST_PROGRAMS", 1)
+    monkeypatch.setattr(kernel_norm.KernelNorm, "_launch_both", None)
+    given = operands((33, 64, 63, 256) if device == "cuda" else (2, 23, 25, 64), kind)
+    x, residual = (
+        torch.tensor(given[k], device=device).permute(0, 3, 1, 2) for k in ("x", "residual")
+    )
+    norm = KernelNorm(0.2)
+    norm.border = 1
+    result = norm(x, None, torch.tensor(given["bias"], device=device)[..., None, None], residual)
+    del given["scale"]
+    expected = exact(Variant(x.shape[1], 0.2, border=1), **given)
+    assert_rounded(with_border(result)[0].permute(0, 2, 3, 1).cpu().numpy(), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 8, 8), (1, 3, 12, 20), (1, 3, 5, 37)])
+def test_the_stem_in_strips_equals_the_plain_one(device, shape):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv2d(3, 8, 7, padding=3, padding_mode="reflect", bias=False)
+    x = torch.rand(shape)
+    expected = plain.requires_grad_(False)(x - x.mean((2, 3), keepdim=True))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        result = StripConv(plain, torch.float32).to(device)(x.to(device))
+    np.testing.assert_allclose(result.cpu(), expected, atol=1e-5)

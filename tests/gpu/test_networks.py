@@ -115,7 +115,7 @@ def test_the_cuda_backends_modules_equal_the_bundles(device, bundles, model, tas
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         run_in_steps(task_modules(fast)[task].to(device), given, outputs, step=1)
     pads = sum(event.name == "aten::reflection_pad2d" for event in profile.events())
-    assert pads == (len(rows) if model == "tiny" else 0)  # the picture's own
+    assert pads == (task is Task.STYLE)  # the picture's own
     results = {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
     assert decibels(results, reference(bundle, task, inputs)) >= LEAST_DECIBELS
 
