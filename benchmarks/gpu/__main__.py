@@ -27,6 +27,10 @@ ROOT = Path(__file__).parents[2]
 SHAPES = sorted(product((128, 256, 512, 1024), (1, 8, 32)), key=lambda shape: shape != HEADLINE)
 LIBRARIES = {"torch", "triton", "pycuda", "tensorrt", "tensorrt-rtx", "onnxruntime-gpu"}
 SPARE_SECONDS = 20  # for starting up, and for the report
+HEADLINE_SECONDS = 30  # that a runner needs to start and to time one shape
+CORES = os.cpu_count() or 1
+COMPILE_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+ALONE = "test_memory_is_released"  # it reads the whole GPU's free memory
 
 
 def run_python(arguments: list[str], seconds: float, **settings: str) -> tuple[int | None, str]:
@@ -46,9 +50,10 @@ def run_python(arguments: list[str], seconds: float, **settings: str) -> tuple[i
         return status, printed.read()
 
 
-def run_tests(seconds: float) -> tuple[bool, str]:
+def run_tests(seconds: float, *selection: str) -> tuple[bool, str]:
     arguments = ["pytest", "tests/gpu", "-q", "--tb=short", "--show-capture=no", "-rfEs"]
-    status, printed = run_python(arguments, seconds, DMIT_REQUIRE_GPU="1")
+    settings = {"DMIT_REQUIRE_GPU": "1", "OMP_NUM_THREADS": "2"}
+    status, printed = run_python([*arguments, *selection], seconds, **settings)
     ending = f"\nstopped after {seconds:.0f} s: give more --minutes" if status is None else ""
     return status == 0, printed.strip() + ending
 
@@ -67,12 +72,18 @@ def time_shapes(
 def compile_side_by_side(bundle: str, deadline: float) -> None:
     """Fills torch.compile's cache, which one shape after another would take many minutes to do."""
     gigabytes = torch.cuda.get_device_properties().total_memory >> 30
-    if (workers := min((os.cpu_count() or 1) * 3 // 4, gigabytes // 6)) > 1:
-        with ThreadPoolExecutor(workers) as pool:
-            for shape in SHAPES[1:]:  # the headline tunes itself later, on a GPU of its own
-                pool.submit(
-                    lambda s: time_shapes(COMPILED, bundle, [s], deadline - time.monotonic()), shape
-                )
+    if (workers := min(CORES * 3 // 4, gigabytes // 6)) < 2:
+        return
+
+    def compile_shape(shape: Shape) -> None:
+        arguments = ["benchmarks.gpu.timing", COMPILED, bundle, json.dumps([shape]), "cuda"]
+        run_python(arguments, deadline - time.monotonic(), TORCHINDUCTOR_COMPILE_THREADS="1")
+
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(compile_shape, SHAPES))
+    # It chose its launch settings on a crowded GPU, and should choose again.
+    for choice in Path(os.environ[COMPILE_CACHE]).rglob("*.best_config"):
+        choice.unlink()
 
 
 def choose_runners(installed: dict[str, str]) -> list[str]:
@@ -84,15 +95,15 @@ def choose_runners(installed: dict[str, str]) -> list[str]:
 
 
 def time_everything(runners: list[str], bundle: str, deadline: float) -> Timings:
-    """Every runner has the headline shape before any has the others, in case time runs out."""
+    """Each runner starts on the headline shape, and leaves the later ones time for theirs."""
     timings: Timings = {}
-    for shapes, runner in product((SHAPES[:1], SHAPES[1:]), runners):
-        if runner == COMPILED and len(shapes) > 1:
-            compile_side_by_side(bundle, deadline)
-        if (left := deadline - time.monotonic()) > 0:
-            log.info("timing %s; %.0f s are left", runner, left)
-            wanted = [shape for shape in shapes if "stream" not in runner or shape[1] == 32]
-            timings |= time_shapes(runner, bundle, wanted, left)
+    for later, runner in zip(reversed(range(len(runners))), runners, strict=True):
+        left = deadline - time.monotonic()
+        log.info("timing %s; %.0f s are left", runner, left)
+        shapes = [shape for shape in SHAPES if "stream" not in runner or shape[1] == 32]
+        timings |= time_shapes(
+            runner, bundle, shapes, max(left / (later + 1), left - later * HEADLINE_SECONDS)
+        )
     return timings
 
 
@@ -114,11 +125,20 @@ def main(argv: list[str] | None = None) -> int:
     seconds = 60 * (args.minutes or (90 if PLAIN_TENSORRT in runners else 8)) - SPARE_SECONDS
     args.output.mkdir(parents=True, exist_ok=True)
 
+    log.info("on the %s, for at most %.0f s", gpu.name, seconds)
     with TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
-        exported = pool.submit(prepare_model, PAPER, Path(scratch))
-        log.info("on the %s, for at most %.0f s", gpu.name, seconds)
-        passed, tests = (True, "not run") if args.no_tests else run_tests(0.6 * seconds)
-        timings = time_everything(runners, exported.result()[1], start + seconds)
+        os.environ[COMPILE_CACHE] = str(Path(scratch, "compiled"))
+        workers, checks = str(max(1, min(CORES // 3, 5))), []
+        if not args.no_tests:
+            checks.append(pool.submit(run_tests, seconds / 2, "-n", workers, "-k", f"not {ALONE}"))
+        bundle = prepare_model(PAPER, Path(scratch))[1]
+        compile_side_by_side(bundle, start + seconds / 2)
+        outcomes = [check.result() for check in checks]
+        log.info("from here on, nothing else should use the GPU")
+        outcomes += [run_tests(seconds / 8, "-k", ALONE) for _ in checks]
+        timings = time_everything(runners, bundle, start + seconds)
+    passed = all(good for good, _ in outcomes)
+    tests = "\n".join(printed for _, printed in outcomes) or "not run"
 
     report = markdown(machine, tests, runners, SHAPES, timings)
     results = {**machine, "tests": tests, "timings": list(map(asdict, timings.values()))}

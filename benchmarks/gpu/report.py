@@ -21,13 +21,14 @@ def _cell(timing: Timing | None) -> str:
     return f"{timing.frames_a_second:,.0f}/s{latency}, {timing.decibels:.0f} dB"
 
 
-def _targets(timings: Timings, device: str) -> list[str]:
+def _targets(timings: Timings, runners: list[str], device: str) -> list[str]:
     rates = {
         runner: timing.frames_a_second
         for (runner, shape), timing in timings.items()
         if shape == HEADLINE and not timing.failure
     }
-    best_peer = max(rates.get(peer, 0) for peer in PEERS)
+    peers = [rates.get(peer, 0) for peer in PEERS if peer in runners]
+    best_peer = max(peers) if all(peers) else None  # one that was not timed could be the best
     lines = [_row("At 256×256, batch 32", "Measured", "Target", "Met"), _row(*["---"] * 4)]
     for name in filter(rates.get, GPU_BACKENDS):
         ours, streamed = rates[name], rates.get(f"{name}, stream from host")
@@ -61,4 +62,6 @@ def markdown(
         lines.append(_row(*shape, *(_cell(timings.get((runner, shape))) for runner in runners)))
     failed = [timing for timing in timings.values() if timing.failure]
     lines += ["", *(f"- {t.runner} at {t.size}, batch {t.batch}: {t.failure}" for t in failed)]
-    return "\n".join([*lines, "", "## Targets", "", *_targets(timings, machine["device"]), ""])
+    return "\n".join(
+        [*lines, "", "## Targets", "", *_targets(timings, runners, machine["device"]), ""]
+    )

@@ -41,13 +41,14 @@ def test_the_report_names_the_device_and_claims_only_what_was_timed():
     report = markdown({"device": "NVIDIA H100"}, "9 passed", names, SHAPES, timings)
     assert report.startswith("# GPU suite on the NVIDIA H100")
     assert report.count("not timed") == 11 * 4 and "batch 32: out of memory" in report
-    assert report.splitlines()[-4:] == [
+    assert report.splitlines()[-3:] == [
         "| cuda, frames/s on an H100 | 3,000.00 | 3,400 | no |",
         "| cuda, × eager | 2.50 | 3 | no |",
-        "| cuda, × the best peer | 2.50 | 2 | yes |",
         "| cuda, stream from host, as a share | 0.90 | 0.85 | yes |",
     ]
-    assert "3,400" not in markdown({"device": "NVIDIA L4"}, "", names, SHAPES, timings)
+    timings[COMPILED, HEADLINE] = Timing(COMPILED, *HEADLINE, 2000, 10, 55)
+    report = markdown({"device": "NVIDIA L4"}, "", names, SHAPES, timings)
+    assert "3,400" not in report and "| cuda, × the best peer | 1.50 | 2 | no |" in report
 
 
 @pytest.mark.skipif(GPU is not None, reason="needs a machine with no GPU")

@@ -104,20 +104,19 @@ def test_cupy_arrays_go_in_and_out(gpu_backend, models):
         assert psnr(result, ours.translate(image, domain="winter")) > 60
 
 
-def test_memory_is_released_on_close(gpu_backend, models):
+def test_memory_is_released_on_close(gpu_backend):
     def free_bytes():
         torch.cuda.synchronize()
         return torch.cuda.mem_get_info()[0]
 
     def free_while_open_and_after():
-        with closing(open_backend(models[PAPER], gpu_backend, "fp16")[1]) as backend:
+        with closing(open_backend(bundle, gpu_backend, "fp16")[1]) as backend:
             backend.run(Task.FRAME, inputs)
             during = free_bytes()
         return during, free_bytes()
 
-    inputs = {
-        k: v.repeat(8, axis=0) for k, v in probes(models[PAPER], Task.FRAME, 256, 256).items()
-    }
+    bundle = open_bundle("faces")
+    inputs = probes(bundle, Task.FRAME, 1080, 1920)
     _, before = free_while_open_and_after()  # the libraries keep the code that they load
     during, after = free_while_open_and_after()
     assert before - after < 0.25 * (before - during)
