@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from benchmarks.__main__ import time_in_turns
+from dmit_core.checkpoint import Tensors
 from dmit_core.console import add_data_arguments, recipe_changes, run_command
 from dmit_core.data.dataset import Dataset
 from dmit_core.data.layouts import open_data
@@ -32,7 +33,10 @@ class PlainMachine(Machine):
         network.to(self.device)
 
     def receive(self, batch: Any) -> Any:
-        return type(batch)(*(tensor.contiguous().to(self.device) for tensor in batch))
+        return super().receive(type(batch)(*(tensor.contiguous() for tensor in batch)))
+
+    def repeated(self, work: Callable[[Any], Tensors]) -> Callable[[Any], Tensors]:
+        return work
 
 
 def build_stage(data: Dataset, recipe: Recipe, machine: Machine) -> TranslatorStage:

@@ -24,14 +24,16 @@ class NetworkConfig:
     # How it paints. "adds": the colour is the input plus a change, which keeps fine detail.
     # "redraws": the mask is always open, and pure white and black are in reach.
     paint: Literal["covers", "adds", "redraws"] = "covers"
+    # Whether it can dim or boost the input's fine detail in each place, as over old lips or hair.
+    gated: bool = False
     critic_width: int = 64
     critic_blocks: int = 2
     content_critic_width: int = 256
     content_critic_blocks: int = 4
 
     def __post_init__(self) -> None:
-        if self.paint != "covers" and not self.edits:
-            raise ValueError("paint is a setting of editing generators only")
+        if (self.paint != "covers" or self.gated) and not self.edits:
+            raise ValueError("paint and gated are settings of editing generators only")
 
     @property
     def size_multiple(self) -> int:

@@ -110,6 +110,8 @@ class EditingGenerator(Generator):
         super().__init__(config)
         self.detail = conv(config, 3, config.widths[0], 4 if config.half_size else 3, bias=True)
         self.flow = conv(config, config.widths[1], 2, 3)
+        width = config.widths[0]
+        self.gate = conv(config, width, width, 1, bias=True) if config.gated else None
         self.flow_scale = 4 if config.half_size else 2
         self.paint = config.paint
         nn.init.normal_(self.flow.weight, std=1e-4)
@@ -124,6 +126,8 @@ class EditingGenerator(Generator):
         *_, coarse, fine = self.decode(content, torch.cat(codes, dim=1))
         # Otherwise the overall tone is withheld, so that the style has to carry it.
         detail = F.leaky_relu(self.detail(image if adds else image - tone), LEAKY)
+        if self.gate is not None:
+            detail = detail * (1 + self.gate(fine))
         paint = self.shuffle(self.head(fine + detail))
         flow = FLOW_PIXELS * self.flow(coarse)
         flow = F.interpolate(flow, scale_factor=self.flow_scale, mode="bilinear")

@@ -30,7 +30,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--precision", choices=["auto", *PRECISIONS], default="auto")
     add("--compile", action="store_true", help="use torch.compile: a slow start, then faster steps")
-    add("--workers", type=int, help="processes that load pictures (default: up to 8 on a GPU)")
+    add("--workers", type=int, help="processes that load pictures (default: up to 12 on a GPU)")
     add("--no-tensorboard", dest="tensorboard", action="store_false", help="write no curves")
     return parser.parse_args(argv)
 

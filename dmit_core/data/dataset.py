@@ -21,7 +21,7 @@ Picture = NDArray[np.uint8]
 Partition = Literal["train", "validation", "test"]
 
 HELD_OUT_EVERY = 10  # where the data has no split of its own
-KEPT_BYTES = 1 << 30  # of decoded pictures; the rest are decoded whenever they are drawn
+KEPT_BYTES = 2 << 30  # of decoded pictures; the rest are decoded whenever they are drawn
 MIN_SIDE = 16
 NAMED_FAILURES = 50
 NOT_PICTURES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp", ".zip"}

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     source: Tensor
     present: Tensor  # the source's domain
     target: Tensor  # the domain to move it to
-    stay: Tensor  # (N, H) how much each row of a translation pays for differing from its source
+    stay: Tensor  # (N, H, W) or (N, 1, 1): what a pixel pays for differing from its source
     real: Tensor  # other pictures, from the target domains or the nearest ones there are
     real_domain: Tensor
     answered: Tensor  # (N,) 1 where `real` shows the right result in its style (faces: its hair)
@@ -78,7 +78,7 @@ class Sampler(ABC):
         target = torch.from_numpy(np.stack([choice.target for choice in choices]))
         present = torch.from_numpy(np.stack([choice.present for choice in choices]))
         moves = (target != present).any(dim=1, keepdim=True)
-        stay = self.stay * moves.expand(-1, self.size)
+        stay = self.stay * moves[..., None].float()
         answers = torch.tensor(answered).float()
         return Batch(to_tensor(sources), present, target, stay, to_tensor(reals), target, answers)
 
@@ -94,15 +94,23 @@ class DomainSampler(Sampler):
         for domain, members in zip(data.domains, self.members, strict=True):
             if not len(members):
                 raise ValueError(f"the domain {domain} has no pictures to train on")
+        self.chances: list[NDArray[np.float64] | None] = [None] * len(self.members)
         self.pairs = defaultdict[str, list[int]](list)
         for index, example in enumerate(data.examples):
             if example.pair:
                 self.pairs[example.pair].append(index)
 
+    def prefer(self, scores: NDArray[np.float32], power: float) -> None:
+        """Draw examples of a domain by their rank in its column of `scores`."""
+        for domain, members in enumerate(self.members):
+            odds = ((1 + scores[members, domain].argsort().argsort()) / len(members)) ** power
+            self.chances[domain] = odds / odds.sum()
+
     def choose(self, turn: int, within: bool, rng: np.random.Generator) -> Choice:
         count, labels = len(self.members), self.data.labels
         target = (turn + (0 if within else rng.integers(1, count))) % count
-        source, real = rng.choice(self.members[turn % count]), rng.choice(self.members[target])
+        source = rng.choice(self.members[turn % count])
+        real = rng.choice(self.members[target], p=self.chances[target])
         if self.recipe.losses.paired:  # otherwise even pairs are used unpaired
             same = [source, *self.pairs.get(self.data.examples[source].pair, [])]
             real = next((index for index in same if labels[index, target]), real)

@@ -4,6 +4,7 @@ A critic's own loss reaches only its weights, and the generator's losses reach n
 both sides learn from one backward pass over the sum.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -20,7 +21,6 @@ from dmit_core.training.batches import Batch
 Terms = dict[str, Tensor]
 
 CLASSIFIER_WEIGHT = 8
-SUBJECT_COLOUR = "subject_colour"  # beside its terms, from a critic that can find the subject
 
 
 def frozen(network: nn.Module, *inputs: Any) -> Any:
@@ -34,7 +34,7 @@ def mean_where(values: Tensor, rows: Tensor) -> Tensor:
     return (values.float().flatten(1).mean(1) * rows).sum() / rows.sum().clamp(min=1)
 
 
-def hinge(scores: list[Tensor], sign: int, rows: Tensor | None = None) -> Tensor:
+def hinge(scores: Sequence[Tensor], sign: int, rows: Tensor | None = None) -> Tensor:
     misses = [F.relu(1 - sign * score.float()) for score in scores]
     return torch.stack([m.mean() if rows is None else mean_where(m, rows) for m in misses]).sum()
 
@@ -75,11 +75,12 @@ def project(scores: list[Tensor], domain: Tensor) -> list[Tensor]:
 
 
 class PatchHeads(nn.ModuleList):
-    def __init__(self, domain_dim: int) -> None:
-        fine, middle, coarse = WIDTHS
+    def __init__(self, config: NetworkConfig) -> None:
+        (fine, middle, coarse), width = WIDTHS, config.critic_width
+        stems = (3, width, 2 * width), (fine, 4 * width), (middle,), (coarse,)
         super().__init__(
-            halvings(*widths).append(nn.Conv2d(widths[-1], 1 + domain_dim, 3, padding=1))
-            for widths in [(3, 16, 32, 64), (fine, 64, 64), (middle, 64), (coarse, 64)]
+            halvings(*stem, 4 * width).append(nn.Conv2d(4 * width, 1 + config.domain_dim, 3, 1, 1))
+            for stem in stems
         )
 
     def forward(self, levels: list[Tensor]) -> list[Tensor]:
@@ -89,15 +90,16 @@ class PatchHeads(nn.ModuleList):
 class Classifiers(nn.Module):
     """Two readings of the domain. With a `size`, they know where in the picture each thing is."""
 
-    def __init__(self, domain_dim: int, size: int | None = None) -> None:
+    def __init__(self, config: NetworkConfig, size: int | None = None) -> None:
         super().__init__()
+        domain_dim, width = config.domain_dim, 4 * config.critic_width
 
         def classifier(cell: int, *widths: int) -> nn.Sequential:
             pooling = [] if size else [nn.AdaptiveAvgPool2d(1)]
             inputs = widths[-1] * ((size // cell) ** 2 if size else 1)
             return halvings(*widths).extend([*pooling, nn.Flatten(), nn.Linear(inputs, domain_dim)])
 
-        self.by_features = classifier(32, WIDTHS[-1], 64)
+        self.by_features = classifier(32, WIDTHS[-1], width)
         # ImageNet features care little for colour. A thumbnail has it, and no texture to exploit.
         self.by_thumbnail = classifier(32, 3, 32, 64, 64)
 
@@ -108,6 +110,16 @@ class Classifiers(nn.Module):
 
 def mistakes(logits: Tensor, domain: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, domain.expand_as(logits), reduction="none")
+
+
+def shifted(pictures: list[Tensor], reach: int) -> list[Tensor]:
+    """Each row by up to `reach` pixels, so that no pattern can rely on the critic's strides."""
+    count, _, side, _ = pictures[0].shape
+    device = pictures[0].device
+    shifts = torch.randint(-reach, reach + 1, (2, count, 1), device=device)
+    x, y = (2 * (torch.arange(side, device=device) + shifts) + 1) / side - 1
+    grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
+    return [F.grid_sample(p, grid, "nearest", "reflection", False) for p in pictures]
 
 
 class Features(nn.Module):
@@ -126,10 +138,10 @@ class Features(nn.Module):
 class FeatureCritic(nn.Module):
     """Knows textures from the first step, so an edit appears in minutes where Dx takes days."""
 
-    def __init__(self, features: Features, domain_dim: int, *, sentences: bool) -> None:
+    def __init__(self, features: Features, config: NetworkConfig, *, sentences: bool) -> None:
         super().__init__()
         self.features, self.sentences = features, sentences
-        self.heads, self.classifiers = PatchHeads(domain_dim), Classifiers(domain_dim)
+        self.heads, self.classifiers = PatchHeads(config), Classifiers(config)
 
     def forward(self, batch: Batch, fake: Tensor) -> Terms:
         reals, fakes = self.features(batch.real), self.features(fake)

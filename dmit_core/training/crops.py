@@ -52,6 +52,11 @@ def vary(picture: Picture, rng: np.random.Generator) -> Picture:
     return picture
 
 
+def add_grain(picture: Picture, rng: np.random.Generator) -> Picture:
+    grain = rng.uniform(1, 4) * rng.standard_normal((*picture.shape[:2], 1), np.float32)
+    return np.asarray((picture + grain).round().clip(0, 255), np.uint8)
+
+
 class Window(NamedTuple):
     """A square of a picture. The default is the middle one."""
 
@@ -101,9 +106,16 @@ def recolour(picture: Picture, rng: np.random.Generator) -> Picture:
 
 def to_tensor(pictures: Sequence[Picture]) -> Tensor:
     """NCHW in −1..1, laid out channels last."""
-    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 127.5 - 1
+    return from_levels(torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2))
+
+
+def from_levels(levels: Tensor) -> Tensor:
+    return levels / 127.5 - 1
+
+
+def to_levels(images: Tensor) -> Tensor:
+    return (images.float() * 127.5).add_(127.5).round_().clamp_(0, 255).byte()
 
 
 def to_pictures(images: Tensor) -> list[Picture]:
-    levels = (images.float() * 127.5 + 127.5).round().clamp(0, 255).byte()
-    return list(levels.permute(0, 2, 3, 1).contiguous().cpu().numpy())
+    return list(to_levels(images).permute(0, 2, 3, 1).contiguous().cpu().numpy())

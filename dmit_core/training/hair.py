@@ -1,4 +1,4 @@
-"""Finds hair, with no masks to learn from, and paints it in another face's colour.
+"""Finds hair, with no masks to learn from, and paints it in the shade that a style asks for.
 
 A critic alone is content with a patch on the crown. These paintings are rough, but not wrong in
 the same places, so the generator learns what they agree on.
@@ -8,8 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dmit_core.faces import FACE_DOMAINS, FACE_GROUPS
 from dmit_core.training.backbone import WIDTHS
-from dmit_core.training.colour_code import mean_colour, tint
+from dmit_core.training.batches import Batch
+from dmit_core.training.colour_code import ColourCode, mean_colour, tint
+from dmit_core.training.critics import Terms
 
 # Where an aligned face usually has hair: "h" all and "w" women. Where not: "-" all and "m" men.
 LEFT_HALF = """
@@ -31,6 +34,9 @@ mmmmmm--
 mmmmmm--
 """
 CELLS = 16
+MALE = FACE_DOMAINS.index("male")
+COLOURS = FACE_GROUPS["hair"]
+HAIR = slice(FACE_DOMAINS.index(COLOURS[0]), FACE_DOMAINS.index(COLOURS[-1]) + 1)
 SAME_COLOUR = 0.04
 TINT = 3  # shades of hair differ little in it, so it counts for more than brightness
 
@@ -59,12 +65,13 @@ class HairFinder(nn.Module):
         return misses.mean()
 
     @torch.no_grad()
-    def mask(self, levels: list[Tensor], shrink: int = 2) -> Tensor:
+    def mask(self, levels: list[Tensor]) -> Tensor:
         """The cells are coarse, so pixels of one colour share their verdicts."""
-        cells, picture = self(levels).sigmoid(), F.avg_pool2d(levels[0], shrink)
-        with torch.autocast(picture.device.type, enabled=False):
+        cells, picture = self(levels).sigmoid(), F.avg_pool2d(levels[0], 2)
+        with torch.autocast("cuda" if picture.is_cuda else "cpu", enabled=False):
             samples = F.interpolate(picture, CELLS)
-            near = torch.cdist(_colours(picture), _colours(samples)).square_()
+            ours, theirs = _colours(picture), _colours(samples).mT
+            near = (ours.square().sum(2, True) + theirs.square().sum(1, True)) - 2 * ours @ theirs
             alike = near.mul_(-0.5 / SAME_COLOUR**2).clamp_(min=-20).exp_()
             votes = (alike @ cells.square().flatten(2).mT + 0.01) / (alike.sum(2, True) + 0.1)
         by_texture = F.interpolate(cells, picture.shape[2:], mode="bilinear")
@@ -72,16 +79,42 @@ class HairFinder(nn.Module):
             1.2 * by_texture.logit(0.05) + 2 * votes.view_as(by_texture).logit(0.02) + 1
         ).sigmoid()
 
-    def colour(self, levels: list[Tensor]) -> Tensor:
-        return mean_colour(_light(levels[0]), F.interpolate(self.mask(levels, 4), scale_factor=2))
 
-    def shade_error(self, fake: Tensor, source: list[Tensor], wanted: Tensor) -> Tensor:
-        """For each face, how far its hair is from the source's hair in the wanted colour."""
-        mask, before = self.mask(source), _light(source[0])
-        painted = before ** (wanted.log() / mean_colour(before, mask).log())
-        # The texture is the critic's to judge.
-        miss = F.avg_pool2d(mask * (F.avg_pool2d(fake, 2) - (2 * painted - 1)), 2)
-        return (miss.abs() + TINT * tint(miss).abs()).mean((1, 2, 3))
+class HairShade(nn.Module):
+    """The style is where a face's hair lies among the shades of its domain."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.finder, self.code = HairFinder(), ColourCode(len(COLOURS) + 1)
+
+    def forward(
+        self, batch: Batch, levels: list[Tensor], own: Tensor, fake: Tensor, style: Tensor
+    ) -> Terms:
+        """`levels` and `own` are the source's features and style; `style` is the translation's."""
+        mask, before = self.finder.mask(levels), _light(batch.source)
+        colour = mean_colour(before, mask)
+        style_colour = self.code(own, colour, _kinds(batch.present))
+        wanted = self.code.colour(style, _kinds(batch.target)).clamp(0.03, 0.95)
+        dyed = (batch.target != batch.present)[:, HAIR].any(dim=1)
+        errors = shade_errors(fake, before ** (wanted.log() / colour.log()), mask)
+        return {
+            "hair_finder": self.finder.loss(levels, batch.present[:, MALE]),
+            "style_colour": style_colour,
+            "hair_shade": (dyed * errors).mean(),
+        }
+
+
+def shade_errors(fake: Tensor, painted: Tensor, mask: Tensor) -> Tensor:
+    """For each face, at a coarse scale: the texture is the critic's to judge."""
+    miss = F.avg_pool2d(mask * (F.avg_pool2d(fake, 2) - (2 * painted - 1)), 2)
+    return (miss.abs() + TINT * tint(miss).abs()).mean((1, 2, 3))
+
+
+def _kinds(domain: Tensor) -> Tensor:
+    """The last is for hair that is labelled with no colour."""
+    named = domain[:, HAIR]
+    kinds = torch.cat([named, 1 - named.amax(1, keepdim=True)], dim=1)
+    return kinds / kinds.sum(1, keepdim=True)
 
 
 def _light(picture: Tensor) -> Tensor:

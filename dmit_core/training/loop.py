@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from dmit_core.checkpoint import load_checkpoint, save_checkpoint
+from dmit_core.checkpoint import Tensors, load_checkpoint, save_checkpoint
 from dmit_core.training import distributed
+from dmit_core.training.crops import to_levels
 from dmit_core.training.recipe import Schedule
 from dmit_core.training.report import Report
 from dmit_core.training.stage import Stage
@@ -20,6 +21,7 @@ from dmit_core.training.stage import Stage
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 60.0
+UNREAD_STEPS = 10  # on a GPU, which stands idle each time that its losses are read
 
 
 class Steps(Dataset[tuple[int, Any]]):
@@ -30,7 +32,10 @@ class Steps(Dataset[tuple[int, Any]]):
 
     def __getitem__(self, index: int) -> tuple[int, Any]:
         rng = np.random.default_rng([self.seed, index, self.rank])
-        return int(rng.integers(2**63)), self.draw(rng)
+        seed, batch = int(rng.integers(2**63)), self.draw(rng)
+        if get_worker_info():  # bytes pass between processes four times as fast
+            batch = type(batch)(*(to_levels(t) if t.ndim == 4 else t for t in batch))
+        return seed, batch
 
 
 def load_steps(stage: Stage, seed: int, steps: range) -> DataLoader[tuple[int, Any]]:
@@ -58,6 +63,8 @@ def train(
             _save(stage, path, description, 0)
         return True
     steps, saved_at = range(start, schedule.steps), time.monotonic()
+    unread: dict[int, Tensors] = {}
+    most_unread = UNREAD_STEPS if stage.machine.device.type == "cuda" else 1
     with Report(path, steps, schedule.batch, tensorboard=tensorboard) as report:
         for index, (seed, batch) in zip(
             steps, load_steps(stage, schedule.seed, steps), strict=True
@@ -66,18 +73,15 @@ def train(
             for optimiser in stage.optimisers:
                 for group in optimiser.param_groups:
                     group["lr"] = optimiser.defaults["lr"] * min(1, 2 * (1 - index / steps.stop))
-            losses = stage.step(index, batch)
-            # The clocks travel with the losses, so that every process saves and stops together.
+            unread[index] = stage.step(index, batch)
+            if len(unread) < most_unread and index != steps[-1]:
+                continue
+            _read_losses(unread, report, path)
+            unread.clear()
+            # Every process has to save and stop at the same step.
             now = time.monotonic()
             clocks = torch.tensor([now - saved_at >= save_seconds, now >= deadline])
-            shared = torch.cat(
-                [torch.stack(list(losses.values())), clocks.to(stage.machine.device)]
-            )
-            *values, due, late = distributed.average(shared).tolist()
-            for name, value in zip(losses, values, strict=True):
-                if not math.isfinite(value):
-                    raise _not_finite(f"the {name} loss is {value} at step {index}", path)
-            report.step(index + 1, dict(zip(losses, values, strict=True)))
+            due, late = distributed.average(clocks.to(stage.machine.device).float()).tolist()
             if due or late or index == steps[-1]:
                 _save(stage, path, description, index + 1)
                 report.saved(index + 1, stage.preview)
@@ -85,6 +89,16 @@ def train(
             if late and index != steps[-1]:
                 return False
     return True
+
+
+def _read_losses(steps: dict[int, Tensors], report: Report, path: Path) -> None:
+    table = torch.stack([torch.stack(list(losses.values())) for losses in steps.values()])
+    for (index, names), row in zip(steps.items(), distributed.average(table).tolist(), strict=True):
+        losses = dict(zip(names, row, strict=True))
+        for name, value in losses.items():
+            if not math.isfinite(value):
+                raise _not_finite(f"the {name} loss is {value} at step {index}", path)
+        report.step(index + 1, losses)
 
 
 def _not_finite(cause: str, path: Path) -> FloatingPointError:

@@ -1,17 +1,21 @@
 """Where and how a run computes. None of it belongs to a recipe."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
+from dmit_core.checkpoint import Tensors
 from dmit_core.norm import replace_norms
 from dmit_core.training.cpu_norm import CpuNorm
+from dmit_core.training.crops import from_levels
+from dmit_core.training.replay import Replay
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-MAX_WORKERS = 8
+MAX_WORKERS = 12
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,12 @@ class Machine:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def receive(self, batch: Any) -> Any:
-        return type(batch)(*(tensor.to(self.device, non_blocking=True) for tensor in batch))
+        """Pictures may come as bytes."""
+        moved = (tensor.to(self.device, non_blocking=True) for tensor in batch)
+        return type(batch)(*(from_levels(t) if t.dtype == torch.uint8 else t for t in moved))
+
+    def repeated(self, work: Callable[[Any], Tensors]) -> Callable[[Any], Tensors]:
+        return Replay(work) if self.device.type == "cuda" else work
 
 
 def choose_device(name: str) -> torch.device:

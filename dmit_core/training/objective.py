@@ -8,17 +8,31 @@ from dmit_core.discriminators import ContentDiscriminator
 from dmit_core.networks import DMIT, Edit
 from dmit_core.training.batches import Batch
 from dmit_core.training.colour_code import ColourCode, colour_on_white, tint
-from dmit_core.training.critics import SUBJECT_COLOUR, Terms, frozen, mean_where
+from dmit_core.training.critics import Terms, frozen, mean_where, shifted
+from dmit_core.training.face_critic import Part
+from dmit_core.training.hair import HairShade
 from dmit_core.training.recipe import TranslatorRecipe
 
 MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would never open again
 DIVERSITY_EPSILON = 1e-5
 WHITE = 0.98
+PLAIN_SLOPE = 0.05
+CHEEKS = Part((9, 11), (5, 11))
 NOISES = 4  # for each translation: encoding its source, two sampled styles, encoding its example
 
 
 def _sample(mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
     return mean + noise * (log_variance / 2).exp()
+
+
+def _new_texture(source: Tensor, fake: Tensor) -> Tensor:
+    def slopes(picture: Tensor) -> Tensor:
+        across, down = picture[:, :, 1:].diff(dim=3), picture[..., 1:].diff(dim=2)
+        return (across.abs() + down.abs()).mean(1, keepdim=True)
+
+    before, change = F.avg_pool2d(source, 2), F.avg_pool2d(fake - source, 2)
+    plain = (-F.avg_pool2d(slopes(before), 5, 1, 2, False, False) / PLAIN_SLOPE).exp()
+    return (plain * slopes(change)).mean()
 
 
 class Objective(nn.Module):
@@ -33,11 +47,14 @@ class Objective(nn.Module):
         self.used = {name for name, weight in vars(recipe.losses).items() if weight}
         self.reconstructed = max(1, round(recipe.batch * recipe.reconstructed_share))
         self.sampled, self.restyled = recipe.sampled, recipe.sampled + recipe.borrowed
+        self.sampled_share = recipe.sampled / (recipe.batch * recipe.translations)
         self.translations, self.borrow, self.warps = recipe.translations, recipe.borrow, recipe.warp
         self.content_critic = (
             ContentDiscriminator(recipe.network) if "content_adversarial" in self.used else None
         )
-        self.colour_code = ColourCode() if "style_colour" in self.used else None
+        self.critic_shift = recipe.critic_shift
+        self.hair = HairShade() if "hair_shade" in self.used else None
+        self.colour_code = ColourCode() if "style_colour" in self.used and not self.hair else None
 
     def forward(self, batch: Batch, noise: Tensor) -> Terms:
         """`noise` is (NOISES, translations, style_dim), from N(0, 1)."""
@@ -61,15 +78,15 @@ class Objective(nn.Module):
 
         # The sampled style's recovery trains G alone, so those rows do not reach back to Ec.
         translated = torch.cat([content[:sampled].detach(), content[sampled:]])
-        source = both(batch.source)
+        source, styles = both(batch.source), self._styles(batch, mean, noise)
         drawn, edit = self._draw(
             both(content, translated),
             both(batch.present, batch.target),
-            both(encoded, self._styles(batch, mean, noise)),
+            both(encoded, styles),
             source,
             both(batch.present),
         )
-        fake, distance = drawn[count:], (drawn - source).abs().mean((1, 3))
+        fake, distance = drawn[count:], (drawn - source).abs().mean(1)
         terms["reconstruction"] = distance[:count].mean()
         terms["stay"] = (batch.stay * distance[count:]).mean()
         if edit is not None:
@@ -90,13 +107,21 @@ class Objective(nn.Module):
         if "detail" in self.used:
             change = fake - batch.source
             terms["detail"] = change.diff(dim=2).abs().mean() + change.diff(dim=3).abs().mean()
-        terms |= self.critic(batch._replace(answered=borrowed), fake)
-        colour = terms.pop(SUBJECT_COLOUR, None)
+        if "smoothness" in self.used:
+            terms["smoothness"] = _new_texture(batch.source, fake)
+        if "complexion" in self.used:
+            terms["complexion"] = CHEEKS.cut(fake - batch.source).mean((2, 3)).abs().mean()
+        real, shown = batch.real, fake
+        if self.critic_shift:
+            real, shown = shifted([real, fake], self.critic_shift)
+        terms |= self.critic(batch._replace(real=real, answered=borrowed), shown)
+        if self.hair is not None:
+            levels = self.critic.get_submodule("features")(batch.source)
+            terms |= self.hair(batch, levels, encoded, fake, styles)
         if self.colour_code is not None:
             centre, spread = self.model.style_encoder(batch.real)
             style = _sample(centre.float(), spread.float(), noise[3])
-            colour = colour_on_white(batch.real) if colour is None else colour
-            terms["style_colour"] = self.colour_code(style, colour)
+            terms["style_colour"] = self.colour_code(style, colour_on_white(batch.real))
         first = Batch(*(t[:sampled] for t in batch))
         codes = content[:sampled].detach(), encoded[:sampled], noise[:, :sampled]
         return terms | self._sampled_terms(first, fake[:sampled], *codes)
@@ -139,8 +164,14 @@ class Objective(nn.Module):
             recovered = self.model.content_encoder(fake)
             back, _ = self._draw(recovered, batch.present, encoded, fake, batch.target)
             terms["cycle"] = (back - batch.source).abs().mean()
+        request = content, batch.target, other_style, batch.source, batch.present
+        if "variety" in self.used:
+            with torch.no_grad():
+                other, _ = self._draw(*request)
+            apart = (batch.stay * (fake - other).abs().mean(1)).mean()
+            terms["variety"] = -self.sampled_share * apart
         if "diversity" in self.used:
-            other, _ = self._draw(content, batch.target, other_style, batch.source, batch.present)
+            other, _ = self._draw(*request)
             apart = (fake - other).abs().mean() + DIVERSITY_EPSILON
             terms["diversity"] = (style - other_style).abs().mean() / apart
         return terms

@@ -26,7 +26,9 @@ class LossWeights:
     content_recovery: float = 1.0
     cycle: float = 0.0  # 10 in the authors' code
     diversity: float = 0.0  # 0.05 in the authors' code
+    variety: float = 0.0  # two styles should differ; under 1, only where `stay` is paid anyway
     detail: float = 0.0  # L1 between the fine detail of a translation and of its source
+    smoothness: float = 0.0  # the same for coarser detail, where the source has none: a clear sky
     paired: float = 0.0  # L1 to the right answer, where there is one
     tint: float = 0.0  # the same for hue alone, which is a small part of that distance
     background: float = 0.0  # what is white in the right answer is white in every style
@@ -34,7 +36,12 @@ class LossWeights:
     # With the feature critic only:
     attribute: float = 0.0
     paired_features: float = 0.0
-    hair_shade: float = 0.0  # L1 to the hair colour of the face whose style is borrowed
+    # With the feature critic on faces only:
+    mouth: float = 0.0  # these three are adversarial, each on one part as a whole
+    face: float = 0.0
+    head: float = 0.0
+    hair_shade: float = 0.0  # L1 to the shade that the style asks for
+    complexion: float = 0.0  # L1 between the cheeks' mean colour before and after
     # With an editing generator only:
     colour: float = 0.0
     mask_range: float = 0.0
@@ -51,6 +58,8 @@ class GroupSettings:
     share: float = 1.0  # how often the group is the one that changes
     stay: float = 0.0  # weight of the L1 distance between the translation and its source
     upper_stay: float = 0.0  # added to it above a face's cheeks
+    inner_stay: float = 0.0  # added from a face's eyes to its chin
+    outer_stay: float = 0.0  # added outside a face
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +80,9 @@ class TranslatorRecipe(Schedule):
     critic: Literal["paper", "features"] = "paper"
     critic_learning_rate: float = 1e-4
     critic_head_start: int = 0  # steps in which only the critics learn, as fine-tuning needs
+    critic_shift: int = 0  # the most pixels that the critic's view of a picture is moved by
+    classifier_decay: float = 0.0  # weight decay, so that a long run cannot learn labels by heart
+    typical: float = 0.0  # how strongly the plainest pictures of a folder are preferred as examples
     reconstructed_share: float = 1.0  # of each batch, on the disentangling path
     translations: int = 1  # of each picture; the paper makes one in each kind of style
     own_style_share: float = 0.0  # of the translations
@@ -88,6 +100,8 @@ class TranslatorRecipe(Schedule):
         for name in ("reconstructed_share", "own_style_share", "sampled_share", "within_share"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be from 0 to 1")
+        if min(self.critic_shift, self.classifier_decay, self.typical) < 0:
+            raise ValueError("critic_shift, classifier_decay and typical cannot be below 0")
         if self.translations < 1 or self.average_steps < 1:
             raise ValueError("translations and average_steps must be 1 or more")
         if self.critic == "paper" and not self.borrowed + self.own:
@@ -129,6 +143,10 @@ class Recipe:
             raise ValueError("a reader needs the celeba layout")
         if not (self.reader or self.translator):
             raise ValueError("it has neither a reader nor a translator")
+        finds_hair = self.translator and self.translator.critic == "features"
+        finds_hair = finds_hair and self.data.layout == "celeba"
+        if self.translator and self.translator.losses.hair_shade and not finds_hair:
+            raise ValueError("hair_shade needs the celeba layout and the feature critic")
         least = self.translator.network.min_size if self.translator else 32
         if self.translator and self.translator.losses.content_adversarial:
             network = self.translator.network  # Dc halves the content in its stem and each block

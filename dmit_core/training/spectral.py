@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dmit_core.checkpoint import Tensors
 from dmit_core.layers import CentralBiases
 
-FIRST_ITERATIONS = 15
+FIRST_ITERATIONS = 40
 
 
 def _matrix(layer: nn.Module) -> Tensor:
@@ -31,8 +31,7 @@ class SpectralNorms(nn.Module):
             if name.startswith(parts) and isinstance(layer, kinds) and layer.weight.requires_grad
         }
         for name, layer in self.layers.items():
-            if not isinstance(layer, CentralBiases):
-                self.register_buffer(name.replace(".", "/"), torch.randn(len(_matrix(layer))))
+            self.register_buffer(name.replace(".", "/"), torch.randn(len(_matrix(layer))))
         self.settle()
 
     def settle(self) -> None:
@@ -42,9 +41,8 @@ class SpectralNorms(nn.Module):
     @torch.no_grad()
     def refine(self, iterations: int = 1) -> None:
         """Power iteration on each layer's first singular vector."""
-        for name, vector in self.named_buffers():
-            matrix = _matrix(self.layers[name.replace("/", ".")])
-            for _ in range(iterations):
+        for name in [*self.layers] * iterations:
+            for vector, matrix in self._parts(name):
                 vector.copy_(F.normalize(matrix @ (vector @ matrix), dim=0))
 
     def forward(self, prefix: str = "") -> Tensors:
@@ -53,9 +51,16 @@ class SpectralNorms(nn.Module):
         return {f"{name}.weight": self._normalised(name) for name in chosen}
 
     def _normalised(self, name: str) -> Tensor:
+        layer, parts = self.layers[name], self._parts(name)
+        norms = [(vector @ matrix).norm() for vector, matrix in parts]
+        if isinstance(layer, CentralBiases):
+            return torch.cat([rows / norm for (_, rows), norm in zip(parts, norms, strict=True)])
+        return layer.get_parameter("weight") / norms[0]
+
+    def _parts(self, name: str) -> list[tuple[Tensor, Tensor]]:
+        """Singular vectors and their matrices. Each CBIN's rows count as a layer of their own."""
         layer = self.layers[name]
-        weight = layer.get_parameter("weight")
-        if isinstance(layer, CentralBiases):  # each CBIN's own rows, as if it had its own layer
-            parts = weight.split(layer.widths)
-            return torch.cat([part / torch.linalg.matrix_norm(part, 2) for part in parts])
-        return weight / (self.get_buffer(name.replace(".", "/")) @ _matrix(layer)).norm()
+        vector, matrix = self.get_buffer(name.replace(".", "/")), _matrix(layer)
+        if not isinstance(layer, CentralBiases):
+            return [(vector, matrix)]
+        return list(zip(vector.split(layer.widths), matrix.split(layer.widths), strict=True))

@@ -27,6 +27,7 @@ class Stage(nn.Module, ABC):
         super().__init__()
         self.machine = machine
         self.scaler = torch.GradScaler(machine.device.type, enabled=machine.precision == "fp16")
+        self._differentiate = machine.repeated(self._find_gradients)
 
     @abstractmethod
     def losses(self, batch: Any) -> Tensors:
@@ -44,13 +45,17 @@ class Stage(nn.Module, ABC):
             self.scaler.step(optimiser)
 
     def step(self, index: int, batch: Any) -> Tensors:
-        losses = self.losses(self.machine.receive(batch))
-        for optimiser in self.optimisers:
-            optimiser.zero_grad()
-        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        losses = self._differentiate(self.machine.receive(batch))
         average_gradients(self)
         self.update(index)
         self.scaler.update()
+        return losses
+
+    def _find_gradients(self, batch: Any) -> Tensors:
+        losses = self.losses(batch)
+        for optimiser in self.optimisers:
+            optimiser.zero_grad()
+        self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
     def snapshot(self) -> Tensors:

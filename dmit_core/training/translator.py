@@ -15,7 +15,7 @@ from dmit_core.networks import DMIT, EditingGenerator
 from dmit_core.pretrained import download_resnet18
 from dmit_core.text import TextEncoding
 from dmit_core.training.backbone import Backbone
-from dmit_core.training.batches import Batch, CaptionSampler, DomainSampler
+from dmit_core.training.batches import Batch, CaptionSampler, DomainSampler, Sampler
 from dmit_core.training.critics import FeatureCritic, Features, PaperCritic
 from dmit_core.training.crops import to_pictures
 from dmit_core.training.face_batches import FaceSampler
@@ -26,10 +26,13 @@ from dmit_core.training.recipe import Recipe
 from dmit_core.training.sentences import sentence_domains
 from dmit_core.training.spectral import SpectralNorms
 from dmit_core.training.stage import Stage
+from dmit_core.training.typical import typicality
 
 log = logging.getLogger(__name__)
 
 PREVIEW_ROWS, PREVIEW_STYLES = 8, 3
+CLASSIFIERS = "critic.classifiers."
+UNWEIGHTED = "stay", "critic", "content_critic", "hair_finder"
 
 
 class TranslatorStage(Stage):
@@ -39,23 +42,28 @@ class TranslatorStage(Stage):
         super().__init__(machine)
         assert whole.translator
         recipe, self.knows_present = whole.translator, whole.reader is not None
+        sampler: Sampler | FaceSampler
         if text:
             domains = sentence_domains(data, text)
-            self.draw = CaptionSampler(data, recipe, whole.data, whole.size, domains).draw
+            sampler = CaptionSampler(data, recipe, whole.data, whole.size, domains)
         else:
             recipe = replace(recipe, network=replace(recipe.network, domain_dim=len(data.domains)))
             if whole.data.layout == "celeba":
-                self.draw = FaceSampler(data, recipe, whole.size).draw
+                sampler = FaceSampler(data, recipe, whole.size)
             else:
-                self.draw = DomainSampler(data, recipe, whole.data, whole.size).draw
-        self.recipe = recipe
-        self.loss_weights = asdict(recipe.losses) | {"stay": 1, "critic": 1, "content_critic": 1}
+                sampler = DomainSampler(data, recipe, whole.data, whole.size)
+        self.recipe, self.draw = recipe, sampler.draw
+        self.loss_weights = asdict(recipe.losses) | dict.fromkeys(UNWEIGHTED, 1)
 
         model = DMIT(recipe.network)
         if isinstance(model.generator, EditingGenerator) and not recipe.warp:
             model.generator.flow.requires_grad_(False).weight.zero_()
         self.result: DMIT = copy.deepcopy(model).eval().requires_grad_(False)  # a running average
         critic = self._build_critic(data, whole)
+        if recipe.typical:
+            if not (isinstance(sampler, DomainSampler) and isinstance(critic, FeatureCritic)):
+                raise ValueError("typical needs folders or pairs, and the feature critic")
+            sampler.prefer(typicality(data, critic.features, whole.size), recipe.typical)
         self.objective = Objective(model, critic, recipe, knows_present=self.knows_present)
         normalised = ["content_critic.", "critic.discriminators.", "critic.heads."]
         if recipe.network.spectral_norm:
@@ -67,25 +75,30 @@ class TranslatorStage(Stage):
             self.objective.compile(dynamic=False)
 
         learning: Tensors = {n: w for n, w in self.objective.named_parameters() if w.requires_grad}
-        critics = [weight for name, weight in learning.items() if not name.startswith("model.")]
+        rest = {k: v for k, v in learning.items() if not k.startswith(("model.", CLASSIFIERS))}
         self.optimisers = [
-            torch.optim.Adam(weights, rate, betas=(0.5, 0.999), fused=True)
-            for weights, rate in (
-                (list(under("model.", learning).values()), recipe.learning_rate),
-                (critics, recipe.critic_learning_rate),
+            torch.optim.AdamW(weights.values(), rate, (0.5, 0.999), weight_decay=decay, fused=True)
+            for weights, rate, decay in (
+                (under("model.", learning), recipe.learning_rate, 0),
+                (rest, recipe.critic_learning_rate, 0),
+                (
+                    under(CLASSIFIERS, learning),
+                    recipe.critic_learning_rate,
+                    recipe.classifier_decay,
+                ),
             )
+            if weights
         ]
 
     def _build_critic(self, data: Dataset, whole: Recipe) -> nn.Module:
-        network = self.recipe.network
         if self.recipe.critic == "paper":
-            return PaperCritic(network, self.recipe.sampled)
+            return PaperCritic(self.recipe.network, self.recipe.sampled)
         rng = np.random.default_rng(self.recipe.seed)
-        examples = torch.cat([self.draw(rng).real for _ in range(8)])
+        examples = torch.cat([self.draw(rng).real for _ in range(8)])[:64]
         features = Features(Backbone(data.backbone or download_resnet18()), examples)
         if whole.data.layout == "celeba":
-            return FaceCritic(features, whole.size)
-        return FeatureCritic(features, network.domain_dim, sentences=not data.groups)
+            return FaceCritic(features, self.recipe.network, whole.size)
+        return FeatureCritic(features, self.recipe.network, sentences=not data.groups)
 
     def losses(self, batch: Batch) -> Tensors:
         shape = NOISES, len(batch.source) * self.recipe.translations, self.recipe.network.style_dim
@@ -97,8 +110,9 @@ class TranslatorStage(Stage):
         return {k: self.loss_weights[k] * term for k, term in terms.items() if self.loss_weights[k]}
 
     def update(self, index: int) -> None:
-        model, critics = self.optimisers
-        self.scaler.step(critics)
+        model, *critics = self.optimisers
+        for critic in critics:
+            self.scaler.step(critic)
         if index >= self.recipe.critic_head_start:
             self.scaler.step(model)
             self._average(1 / min(1 + index / 4, self.recipe.average_steps))

@@ -1,8 +1,8 @@
 import torch
 import torch.nn.functional as F
 
-from dmit_core.training.colour_code import ColourCode, colour_on_white
-from dmit_core.training.hair import HairFinder
+from dmit_core.training.colour_code import ColourCode, colour_on_white, mean_colour
+from dmit_core.training.hair import HairFinder, shade_errors
 
 
 def test_the_colour_code_is_the_subjects_colour_standardised():
@@ -17,7 +17,18 @@ def test_the_colour_code_is_the_subjects_colour_standardised():
     assert abs(ColourCode()(right + 0.5, colours) - 0.25) < 1e-3
 
 
-def test_hair_is_found_by_its_texture_and_wanted_in_the_examples_colour():
+def test_a_style_means_the_same_place_among_the_shades_of_each_kind():
+    torch.manual_seed(0)
+    shades, code = 0.05 * torch.randn(200, 3, 1, 1), ColourCode(2)
+    dark, fair = torch.eye(2)[:, None].expand(2, 200, 2)
+    code(torch.zeros(400, 8), torch.cat([shades + 0.2, shades + 0.7]), torch.cat([dark, fair]))
+    style = torch.randn(200, 8).clamp(-1.5, 1.5)
+    as_dark, as_fair = code.colour(style, dark), code.colour(style, fair)
+    torch.testing.assert_close(as_fair, as_dark + 0.5, atol=1e-3, rtol=0)
+    assert as_dark.std(0).min() > 0.03
+
+
+def test_hair_is_found_by_its_texture_and_wanted_in_a_colour():
     """The hair here hangs lower than the map that the finder learns from knows."""
     torch.manual_seed(0)
     hair = torch.zeros(2, 1, 16, 16)
@@ -35,7 +46,8 @@ def test_hair_is_found_by_its_texture_and_wanted_in_the_examples_colour():
         finder.loss(levels, torch.zeros(2)).backward()
         optimiser.step()
     assert ((finder.mask(levels) > 0.5) == F.interpolate(hair, 32)).float().mean() > 0.98
-    assert (finder.colour(levels) - 0.15).abs().max() < 0.02
-    wanted = torch.full((2, 3, 1, 1), 0.6)
-    right, unchanged = (finder.shade_error(face(level), levels, wanted) for level in (0.2, -0.7))
+    mask = finder.mask(levels)
+    assert (mean_colour(F.avg_pool2d(levels[0], 2), mask) + 0.7).abs().max() < 0.04
+    painted = torch.full((2, 3, 32, 32), 0.6)
+    right, unchanged = (shade_errors(face(level), painted, mask) for level in (0.2, -0.7))
     assert (right < 0.1 * unchanged).all()

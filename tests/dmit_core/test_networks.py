@@ -58,6 +58,7 @@ def test_both_discriminators_depend_on_the_domain():
 
 
 def test_spectral_norm_treats_each_cbin_as_its_own_layer():
+    torch.manual_seed(0)
     weight = SpectralNorms(torch.nn.Sequential(CentralBiases(10, [4, 6])), ("0",))()["0.weight"]
     norms = [torch.linalg.svdvals(rows)[0].item() for rows in weight.split([4, 4, 6, 6])]
     assert norms == pytest.approx([1] * 4, abs=1e-5)

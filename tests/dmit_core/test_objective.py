@@ -6,10 +6,13 @@ import torch
 import torch.nn.functional as F
 
 from dmit_core.data.layouts import open_data
+from dmit_core.training.critics import shifted
+from dmit_core.training.crops import to_tensor
+from dmit_core.training.face_critic import PARTS
 from dmit_core.training.objective import NOISES
 from dmit_core.training.recipe import load_recipe
 from dmit_core.training.translator import TranslatorStage
-from tests.dmit_core.helpers import CPU, NARROW
+from tests.dmit_core.helpers import CPU, NARROW, tinted
 
 EC, ES, G = "model.content_encoder", "model.style_encoder", "model.generator"
 EDITING = {
@@ -153,6 +156,8 @@ def test_a_feature_critic_and_the_generator_train_only_themselves(celeba, pairs)
     faces = trained_by_each_term(*build("faces", celeba)[:2])
     assert faces["critic"] == {"critic"}
     assert faces["adversarial"] == faces["attribute"] == faces["stay"] == {EC, ES, G}
+    assert all(faces[term] == {EC, ES, G} for term in (*PARTS, "complexion"))
+    assert faces["variety"] == {G} and faces["hair_finder"] == {"hair"}
     assert faces["hair_shade"] == {EC, ES, G} and faces["style_colour"] == {ES}
     shoes = trained_by_each_term(*build("sketches", pairs, {"translator.losses.attribute": 1})[:2])
     assert shoes["critic"] == {"critic"}
@@ -163,8 +168,10 @@ def test_a_feature_critic_and_the_generator_train_only_themselves(celeba, pairs)
 def test_the_faces_recipe_lowers_its_losses(celeba):
     # While the two sides fight, neither one's loss has to fall.
     calm = {"size": 64, "translator.losses.adversarial": 0, "translator.losses.attribute": 0}
+    calm |= {f"translator.losses.{part}": 0 for part in PARTS}
+    small = {"translator.batch": 8, "translator.network.critic_width": 16}
     torch.manual_seed(0)
-    recipe = load_recipe("faces", calm)
+    recipe = load_recipe("faces", calm | small)
     stage = TranslatorStage(open_data(celeba, recipe.data, 64).partition("train"), recipe, CPU)
     losses = [stage.step(index, stage.draw(np.random.default_rng(0))) for index in range(30)]
     for name in ("reconstruction", "colour", "critic"):
@@ -184,3 +191,49 @@ def test_a_pairs_answer_is_cut_as_its_source_is(pairs):
     for source, real in zip(batch.source[:, 0], batch.real[:, 0], strict=True):
         # The drawing is white where the photo's red is over 160 of 255.
         assert ((source > 0.26) == (real > 0.26)).float().mean() > 0.97
+
+
+def test_the_critic_sees_both_pictures_moved_alike_by_whole_pixels():
+    torch.manual_seed(0)
+    pictures = to_tensor([np.asarray(tinted("red", seed)) for seed in range(20)])
+    first, second = shifted([pictures, -pictures], 2)
+    assert torch.equal(first, -second)
+    moves = [(y, x) for y in range(-2, 3) for x in range(-2, 3)]
+    found = {
+        next(
+            m
+            for m in moves
+            if torch.equal(before.roll(m, (1, 2))[:, 2:-2, 2:-2], after[:, 2:-2, 2:-2])
+        )
+        for before, after in zip(pictures, first, strict=True)
+    }
+    assert len(found) > 8
+
+
+def test_typical_examples_are_the_plainest_of_their_domain(tmp_path):
+    """Half of the blue folder is really red."""
+    for folder, tints in {"trainA": ["red"] * 16, "trainB": ["red", "blue"] * 8}.items():
+        (tmp_path / folder).mkdir()
+        for seed, tint in enumerate(tints):
+            tinted(tint, seed).save(tmp_path / folder / f"{seed}.png")
+
+    def blue_share(typical):
+        changes = {"translator.typical": typical, "translator.within_share": 0}
+        stage, *_ = build("seasons", tmp_path, changes | {"translator.batch": 200})
+        batch = stage.draw(np.random.default_rng(0))
+        examples = batch.real[batch.target[:, 1] == 1]
+        return (examples[:, 2] > examples[:, 0]).float().mean()
+
+    assert blue_share(0) < 0.65 and blue_share(3) > 0.85
+
+
+@pytest.mark.parametrize("name", ["faces", "seasons", "sketches", "seasons-paper"])
+def test_a_step_never_reads_its_tensors_values(celeba, folders, pairs, name):
+    """A GPU replays it as a recording, which cannot. Meta tensors have no values to read."""
+    data = {"faces": celeba, "sketches": pairs}.get(name, folders)
+    stage, batch, noise = build(name, data, {"translator.batch": 4})
+    stage.to("meta").spectral.refine()
+    inputs = type(batch)(*(tensor.to("meta") for tensor in batch)), noise.to("meta")
+    terms = torch.func.functional_call(stage.objective, stage.spectral(), inputs)
+    sum(terms.values()).backward()
+    assert stage.objective.model.generator.head.weight.grad.is_meta

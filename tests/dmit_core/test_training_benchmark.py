@@ -11,7 +11,7 @@ SMALL = NARROW | {"size": 32, "translator.critic": "paper", "translator.batch": 
 
 
 def test_the_plain_loop_learns_what_the_trainer_learns(folders):
-    recipe, histories = load_recipe("seasons", SMALL), []
+    recipe, histories = load_recipe("folders", SMALL), []
     data = open_data(folders, recipe.data, 32).partition("train")
     for machine in (CPU, training.PlainMachine(CPU.device)):
         stage = training.build_stage(data, recipe, machine)
@@ -26,6 +26,6 @@ def test_the_benchmark_holds_training_to_its_target(folders, monkeypatch, capsys
 
     monkeypatch.setattr(training, "time_in_turns", clock)
     settings = [f"--set={key}={value}" for key, value in SMALL.items()]
-    command = ["seasons", "--data", str(folders), "--no-compile", "--device", "cpu", *settings]
+    command = ["folders", "--data", str(folders), "--no-compile", "--device", "cpu", *settings]
     assert training.main(command) == status
     assert capsys.readouterr().out.splitlines()[2].split()[-2:] == ["2.00", "1.00"]
