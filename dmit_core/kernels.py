@@ -114,7 +114,10 @@ def apply(
     SLOPE: tl.constexpr,
     EPSILON: tl.constexpr,
 ) -> None:
-    run, runs, picture = tl.program_id(1), tl.num_programs(1), tl.program_id(2).to(tl.int64)
+    # Backwards, so that it starts on what `measure` has just left in the cache.
+    runs = tl.num_programs(1)
+    run = runs - 1 - tl.program_id(1)
+    picture = (tl.num_programs(2) - 1 - tl.program_id(2)).to(tl.int64)
     channels = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     pixels = height * width
     moments += picture * runs * 2 * CHANNELS
@@ -155,35 +158,6 @@ def apply(
         if residual is not None:
             values += tl.load(_pixels(residual, skipped, channels, CHANNELS), inside)
         tl.store(_pixels(y, target, channels, CHANNELS), values.to(y.dtype.element_ty), inside)
-
-
-@triton.jit(do_not_specialize=["height", "width"])
-def measure_and_apply(
-    x: tl.tensor,
-    moments: tl.tensor,
-    scale: tl.tensor,
-    bias: tl.tensor,
-    residual: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    y: tl.tensor,
-    CHANNELS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ROWS: tl.constexpr,
-    ACROSS: tl.constexpr,
-    BIAS_STRIDE: tl.constexpr,
-    BORDER: tl.constexpr,
-    RESIDUAL_BORDER: tl.constexpr,
-    SLOPE: tl.constexpr,
-    EPSILON: tl.constexpr,
-) -> None:
-    """For an instance norm in one run, whose values are then still in the cache for `apply`."""
-    measure(x, height * width, moments, CHANNELS, BLOCK, ROWS)
-    tl.debug_barrier()
-    apply(
-        x, moments, scale, bias, residual, height, width, y,
-        CHANNELS, BLOCK, ROWS, ACROSS, BIAS_STRIDE, BORDER, RESIDUAL_BORDER, SLOPE, EPSILON,
-    )  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 pytest.importorskip("triton")
 
-from dmit_core import kernel_norm
 from dmit_core.kernel_norm import KernelNorm, with_border
 from dmit_core.kernels import Variant
 from dmit_core.norm import FusedNorm
@@ -84,22 +83,6 @@ def test_the_module_equals_the_pytorch_definition(device, across_channels):
     assert border == 1 and whole.is_contiguous(memory_format=torch.channels_last)
     np.testing.assert_allclose(result.cpu(), expected.cpu(), atol=1e-5)
     np.testing.assert_allclose(whole.cpu(), reflected.cpu(), atol=1e-5)
-
-
-@pytest.mark.parametrize("kind", ["noise", "large mean", "flat"])
-def test_the_norm_in_one_pass_matches_float64(device, monkeypatch, kind):
-    monkeypatch.setattr(kernel_norm, "LEAST_PROGRAMS", 1)
-    monkeypatch.setattr(kernel_norm.KernelNorm, "_launch_both", None)
-    given = operands((33, 64, 63, 256) if device == "cuda" else (2, 23, 25, 64), kind)
-    x, residual = (
-        torch.tensor(given[k], device=device).permute(0, 3, 1, 2) for k in ("x", "residual")
-    )
-    norm = KernelNorm(0.2)
-    norm.border = 1
-    result = norm(x, None, torch.tensor(given["bias"], device=device)[..., None, None], residual)
-    del given["scale"]
-    expected = exact(Variant(x.shape[1], 0.2, border=1), **given)
-    assert_rounded(with_border(result)[0].permute(0, 2, 3, 1).cpu().numpy(), expected)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 8, 8), (1, 3, 12, 20), (1, 3, 5, 37)])
