@@ -25,6 +25,13 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         "--calibrate", type=Path, metavar="IMAGES", help="add INT8, from a folder of typical inputs"
     )
     add("--caveat", action="append", default=[], metavar="DOMAIN=TEXT", help="shown by --list")
+    add(
+        "--emphasis",
+        action="append",
+        default=[],
+        metavar="GROUP=FACTOR",
+        help="make a group's edits stronger or fainter: hair=1.5",
+    )
     add("--overwrite", action="store_true", help="replace a bundle that exists")
     return parser.parse_args(argv)
 
@@ -33,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         from engine.bundle import open_bundle
         from export.bundle import add_caveats, name_domains, read_checkpoint, write_bundle
+        from export.emphasis import emphasise
     except ModuleNotFoundError as error:
         raise EngineError(
             f"exporting needs {error.name}: in the project's folder, run pip install '.[train]'"
@@ -42,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
     if args.domains is not None:
         model = name_domains(model, [name.strip() for name in args.domains.split(",")])
     output = args.output or Path("bundles", Path(args.checkpoint).resolve().name)
-    model = add_caveats(model, args.caveat)
+    if args.emphasis and model.int8 and not args.calibrate:
+        log.warning("the emphasis changes the weights: give --calibrate again to keep INT8")
+    model = add_caveats(emphasise(model, args.emphasis), args.caveat)
     differences = write_bundle(model, output, overwrite=args.overwrite, calibration=args.calibrate)
     checks = ", ".join(f"{levels:.4f} on {backend}" for backend, levels in differences.items())
     log.info("wrote %s; largest difference from PyTorch, in grey levels: %s", output, checks)

@@ -95,9 +95,14 @@ class HairShade(nn.Module):
         colour = mean_colour(before, mask)
         style_colour = self.code(own, colour, _kinds(batch.present))
         wanted = self.code.colour(style, _kinds(batch.target)).clamp(0.03, 0.95)
-        dyed = (batch.target != batch.present)[:, HAIR].any(dim=1)
+        changed = batch.target != batch.present
+        dyed = changed[:, HAIR].any(dim=1)
         errors = shade_errors(fake, before ** (wanted.log() / colour.log()), mask)
+        # Most blond women wear their hair down, so a critic would have it painted on the wall.
+        spill = (1 - mask) ** 4 * F.avg_pool2d((fake - batch.source).abs(), 2)
+        dyed_alone = dyed & (changed.sum(1) == changed[:, HAIR].sum(1))
         return {
+            "hair_spill": (dyed_alone * spill.mean((1, 2, 3))).mean(),
             "hair_finder": self.finder.loss(levels, batch.present[:, MALE]),
             "style_colour": style_colour,
             "hair_shade": (dyed * errors).mean(),

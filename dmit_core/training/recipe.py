@@ -41,6 +41,7 @@ class LossWeights:
     face: float = 0.0
     head: float = 0.0
     hair_shade: float = 0.0  # L1 to the shade that the style asks for
+    hair_spill: float = 0.0  # with it: L1 to the source where a new colour meets no hair
     complexion: float = 0.0  # L1 between the cheeks' mean colour before and after
     # With an editing generator only:
     colour: float = 0.0

@@ -1,0 +1,53 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.bundle import open_bundle
+from engine.errors import UsageError
+from export import onnx
+from export.bundle import read_checkpoint
+from export.emphasis import emphasise
+
+IMAGE = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)) * 2 - 1
+STYLE = torch.zeros(1, 8)
+
+
+@pytest.fixture(scope="module")
+def faces():
+    return read_checkpoint("faces")
+
+
+def draw(model, domain, present):
+    return model.network.translate(IMAGE, domain[None], STYLE, present[None])
+
+
+def test_a_face_model_takes_one_groups_change_for_a_larger_one(faces):
+    stronger, (smile, neutral, black, blond) = emphasise(faces, ["hair=1.5"]), torch.eye(12)[:4]
+    expected = draw(faces, blond, blond - 1.5 * (blond - black))
+    torch.testing.assert_close(draw(stronger, blond, black), expected, atol=1e-3, rtol=0)
+    assert (draw(faces, blond, black) - expected).abs().max() > 0.02
+    for request in [(smile, neutral), (blond, blond)]:
+        assert torch.equal(draw(stronger, *request), draw(faces, *request))
+    assert faces.int8 and not stronger.int8 and not stronger.spans
+
+
+def test_other_models_domains_move_apart(tiny_bundle, tmp_path):
+    assert onnx.main([str(tiny_bundle), "-o", str(tmp_path / "b"), "--emphasis", "domain=2"]) == 0
+    stronger = read_checkpoint(str(open_bundle(tmp_path / "b").folder))
+    for model, changed in [
+        (read_checkpoint(str(tiny_bundle)), stronger),
+        (seasons := read_checkpoint("seasons"), emphasise(seasons, ["domain=2"])),
+    ]:
+        expected = draw(model, torch.tensor([-0.5, 1.5]), torch.zeros(2))
+        result = draw(changed, torch.tensor([0.0, 1.0]), torch.zeros(2))
+        torch.testing.assert_close(result, expected, atol=1e-3, rtol=0)
+
+
+@given(
+    st.sampled_from(["", "hair", "hair=", "smile=2"])
+    | st.floats().filter(lambda x: not 0 < x <= 3).map("hair={}".format)
+)
+def test_a_bad_entry_is_named(faces, entry):
+    with pytest.raises(UsageError, match="GROUP=FACTOR"):
+        emphasise(faces, [entry])
