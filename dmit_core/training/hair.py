@@ -99,7 +99,7 @@ class HairShade(nn.Module):
         dyed = changed[:, HAIR].any(dim=1)
         errors = shade_errors(fake, before ** (wanted.log() / colour.log()), mask)
         # Most blond women wear their hair down, so a critic would have it painted on the wall.
-        spill = (1 - mask) ** 4 * F.avg_pool2d((fake - batch.source).abs(), 2)
+        spill = (1 - mask) ** 4 * F.avg_pool2d(_seen(fake - batch.source), 2)
         dyed_alone = dyed & (changed.sum(1) == changed[:, HAIR].sum(1))
         return {
             "hair_spill": (dyed_alone * spill.mean((1, 2, 3))).mean(),
@@ -112,7 +112,11 @@ class HairShade(nn.Module):
 def shade_errors(fake: Tensor, painted: Tensor, mask: Tensor) -> Tensor:
     """For each face, at a coarse scale: the texture is the critic's to judge."""
     miss = F.avg_pool2d(mask * (F.avg_pool2d(fake, 2) - (2 * painted - 1)), 2)
-    return (miss.abs() + TINT * tint(miss).abs()).mean((1, 2, 3))
+    return _seen(miss).mean((1, 2, 3))
+
+
+def _seen(difference: Tensor) -> Tensor:
+    return difference.abs() + TINT * tint(difference).abs()
 
 
 def _kinds(domain: Tensor) -> Tensor:

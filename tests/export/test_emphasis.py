@@ -3,7 +3,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.bundle import open_bundle
 from engine.errors import UsageError
 from export import onnx
 from export.bundle import read_checkpoint
@@ -32,16 +31,19 @@ def test_a_face_model_takes_one_groups_change_for_a_larger_one(faces):
     assert faces.int8 and not stronger.int8 and not stronger.spans
 
 
-def test_other_models_domains_move_apart(tiny_bundle, tmp_path):
-    assert onnx.main([str(tiny_bundle), "-o", str(tmp_path / "b"), "--emphasis", "domain=2"]) == 0
-    stronger = read_checkpoint(str(open_bundle(tmp_path / "b").folder))
-    for model, changed in [
-        (read_checkpoint(str(tiny_bundle)), stronger),
-        (seasons := read_checkpoint("seasons"), emphasise(seasons, ["domain=2"])),
-    ]:
-        expected = draw(model, torch.tensor([-0.5, 1.5]), torch.zeros(2))
-        result = draw(changed, torch.tensor([0.0, 1.0]), torch.zeros(2))
-        torch.testing.assert_close(result, expected, atol=1e-3, rtol=0)
+@pytest.mark.parametrize("edits", [False, True])
+def test_other_models_domains_move_apart(tiny_bundle, edits):
+    model = read_checkpoint("seasons" if edits else str(tiny_bundle))
+    stronger = emphasise(model, [f"{group}=2" for group in model.groups])
+    expected = draw(model, torch.tensor([-0.5, 1.5]), torch.zeros(2))
+    result = draw(stronger, torch.tensor([0.0, 1.0]), torch.zeros(2))
+    torch.testing.assert_close(result, expected, atol=1e-3, rtol=0)
+
+
+def test_the_command_writes_the_emphasis_into_the_bundle(tiny_bundle, tmp_path):
+    assert onnx.main([str(tiny_bundle), "-o", str(tmp_path), "--emphasis", "season=2"]) == 0
+    expected = emphasise(read_checkpoint(str(tiny_bundle)), ["season=2"]).weights()
+    torch.testing.assert_close(read_checkpoint(str(tmp_path)).weights(), expected)
 
 
 @given(
