@@ -29,7 +29,10 @@ def success_by_group(faces: Array, male: Array, reached: Array) -> str:
     rank = np.argsort(np.argsort(lightness)) / len(faces)
     groups = {"women": male == 0, "men": male == 1, "darkest tenth": rank < 0.1}
     groups |= {"darker half": rank < 0.5, "lighter half": rank >= 0.5}
-    return ", ".join(f"{name} {reached[g].mean():.0%} of {g.sum()}" for name, g in groups.items())
+    shares = (
+        f"{name} {reached[g].mean():.0%} of {g.sum()}" for name, g in groups.items() if g.any()
+    )
+    return ", ".join(shares)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -48,14 +51,15 @@ def main(argv: list[str] | None = None) -> int:
 
     judge, faces = Judge(args.data, args.judge), read_celeba(args.data).partition("validation")
     verdicts: dict[int, Array] = {}  # on the originals
-    print("domain      faces  found  before   after  others held  all others  PSNR")
+    print("domain      faces  found  before   after    real  others held  all others  PSNR")
     with Translator(
         args.model, face_detector=args.face_detector, precision=args.precision
     ) as translator:
         for domain in args.domains:
             column = FACE_DOMAINS.index(domain)
             chosen = np.flatnonzero(faces.labels[:, column] == 0)[: args.faces].tolist()
-            if fresh := [index for index in chosen if index not in verdicts]:
+            real = np.flatnonzero(faces.labels[:, column] == 1)[: args.faces].tolist()
+            if fresh := [index for index in chosen + real if index not in verdicts]:
                 readings = judge.read([faces.picture(index) for index in fresh])
                 verdicts |= dict(zip(fresh, readings > 0.5, strict=True))
             originals = np.stack([faces.picture(index) for index in chosen])
@@ -63,11 +67,13 @@ def main(argv: list[str] | None = None) -> int:
             edited = np.stack([result.picture for result in results])
             before = np.stack([verdicts[index] for index in chosen])
             after = judge.read(list(edited)) > 0.5
+            recall = np.mean([verdicts[index][column] for index in real])
             held = (before == after)[:, columns_outside_group(FACE_GROUPS, domain)]
             found = np.mean([result.changed for result in results])
             print(
                 f"{domain:11}{len(chosen):6}{found:7.1%}{before[:, column].mean():8.1%}"
-                f"{after[:, column].mean():8.1%}{held.mean():13.1%}{held.all(axis=1).mean():12.1%}"
+                f"{after[:, column].mean():8.1%}{recall:8.1%}"
+                f"{held.mean():13.1%}{held.all(axis=1).mean():12.1%}"
                 f"{mean_psnr(originals, edited):6.1f}",
                 flush=True,
             )

@@ -17,7 +17,7 @@ MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would n
 DIVERSITY_EPSILON = 1e-5
 WHITE = 0.98
 PLAIN_SLOPE = 0.05
-CHEEKS = Part((9, 11), (5, 11))
+EYES, CHEEKS = Part((7, 10), (5, 11)), Part((9, 11), (5, 11))
 NOISES = 4  # for each translation: encoding its source, two sampled styles, encoding its example
 
 
@@ -111,6 +111,10 @@ class Objective(nn.Module):
             terms["smoothness"] = _new_texture(batch.source, fake)
         if "complexion" in self.used:
             terms["complexion"] = CHEEKS.cut(fake - batch.source).mean((2, 3)).abs().mean()
+        if "eye_colour" in self.used:
+            terms["eye_colour"] = (
+                tint(EYES.cut(fake - batch.source)).square().mean((1, 2, 3)).add(1e-6).sqrt().mean()
+            )
         real, shown = batch.real, fake
         if self.critic_shift:
             real, shown = shifted([real, fake], self.critic_shift)

@@ -42,6 +42,7 @@ class LossWeights:
     head: float = 0.0
     hair_shade: float = 0.0  # L1 to the shade that the style asks for
     hair_spill: float = 0.0  # with it: L1 to the source where a new colour meets no hair
+    eye_colour: float = 0.0  # the change of hue around the eyes, where a speck is seen at once
     complexion: float = 0.0  # L1 between the cheeks' mean colour before and after
     # With an editing generator only:
     colour: float = 0.0

@@ -156,7 +156,9 @@ def test_a_feature_critic_and_the_generator_train_only_themselves(celeba, pairs)
     faces = trained_by_each_term(*build("faces", celeba)[:2])
     assert faces["critic"] == {"critic"}
     assert faces["adversarial"] == faces["attribute"] == faces["stay"] == {EC, ES, G}
-    assert all(faces[term] == {EC, ES, G} for term in (*PARTS, "complexion"))
+    assert all(
+        faces[term] == {EC, ES, G} for term in (*PARTS, "complexion", "hair_spill", "eye_colour")
+    )
     assert faces["variety"] == {G} and faces["hair_finder"] == {"hair"}
     assert faces["hair_shade"] == {EC, ES, G} and faces["style_colour"] == {ES}
     shoes = trained_by_each_term(*build("sketches", pairs, {"translator.losses.attribute": 1})[:2])
