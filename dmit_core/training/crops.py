@@ -106,16 +106,16 @@ def recolour(picture: Picture, rng: np.random.Generator) -> Picture:
 
 def to_tensor(pictures: Sequence[Picture]) -> Tensor:
     """NCHW in −1..1, laid out channels last."""
-    return from_levels(torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2))
+    return from_bytes(torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2))
 
 
-def from_levels(levels: Tensor) -> Tensor:
+def from_bytes(levels: Tensor) -> Tensor:
     return levels / 127.5 - 1
 
 
-def to_levels(images: Tensor) -> Tensor:
+def to_bytes(images: Tensor) -> Tensor:
     return (images.float() * 127.5).add_(127.5).round_().clamp_(0, 255).byte()
 
 
 def to_pictures(images: Tensor) -> list[Picture]:
-    return list(to_levels(images).permute(0, 2, 3, 1).contiguous().cpu().numpy())
+    return list(to_bytes(images).permute(0, 2, 3, 1).contiguous().cpu().numpy())

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from dmit_core.checkpoint import Tensors, load_checkpoint, save_checkpoint
 from dmit_core.training import distributed
-from dmit_core.training.crops import to_levels
+from dmit_core.training.crops import to_bytes
 from dmit_core.training.recipe import Schedule
 from dmit_core.training.report import Report
 from dmit_core.training.stage import Stage
@@ -34,7 +34,7 @@ class Steps(Dataset[tuple[int, Any]]):
         rng = np.random.default_rng([self.seed, index, self.rank])
         seed, batch = int(rng.integers(2**63)), self.draw(rng)
         if get_worker_info():  # bytes pass between processes four times as fast
-            batch = type(batch)(*(to_levels(t) if t.ndim == 4 else t for t in batch))
+            batch = type(batch)(*(to_bytes(t) if t.ndim == 4 else t for t in batch))
         return seed, batch
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from dmit_core.checkpoint import Tensors
 from dmit_core.norm import replace_norms
 from dmit_core.training.cpu_norm import CpuNorm
-from dmit_core.training.crops import from_levels
+from dmit_core.training.crops import from_bytes
 from dmit_core.training.replay import Replay
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -39,7 +39,7 @@ class Machine:
     def receive(self, batch: Any) -> Any:
         """Pictures may come as bytes."""
         moved = (tensor.to(self.device, non_blocking=True) for tensor in batch)
-        return type(batch)(*(from_levels(t) if t.dtype == torch.uint8 else t for t in moved))
+        return type(batch)(*(from_bytes(t) if t.dtype == torch.uint8 else t for t in moved))
 
     def repeated(self, work: Callable[[Any], Tensors]) -> Callable[[Any], Tensors]:
         return Replay(work) if self.device.type == "cuda" else work

@@ -9,30 +9,18 @@ from dmit_core.networks import DMIT, Edit
 from dmit_core.training.batches import Batch
 from dmit_core.training.colour_code import ColourCode, colour_on_white, tint
 from dmit_core.training.critics import Terms, frozen, mean_where, shifted
-from dmit_core.training.face_critic import Part
 from dmit_core.training.hair import HairShade
+from dmit_core.training.likeness import LIKENESS
 from dmit_core.training.recipe import TranslatorRecipe
 
 MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would never open again
 DIVERSITY_EPSILON = 1e-5
 WHITE = 0.98
-PLAIN_SLOPE = 0.05
-EYES, CHEEKS = Part((7, 10), (5, 11)), Part((9, 11), (5, 11))
 NOISES = 4  # for each translation: encoding its source, two sampled styles, encoding its example
 
 
 def _sample(mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
     return mean + noise * (log_variance / 2).exp()
-
-
-def _new_texture(source: Tensor, fake: Tensor) -> Tensor:
-    def slopes(picture: Tensor) -> Tensor:
-        across, down = picture[:, :, 1:].diff(dim=3), picture[..., 1:].diff(dim=2)
-        return (across.abs() + down.abs()).mean(1, keepdim=True)
-
-    before, change = F.avg_pool2d(source, 2), F.avg_pool2d(fake - source, 2)
-    plain = (-F.avg_pool2d(slopes(before), 5, 1, 2, False, False) / PLAIN_SLOPE).exp()
-    return (plain * slopes(change)).mean()
 
 
 class Objective(nn.Module):
@@ -104,17 +92,7 @@ class Objective(nn.Module):
         if "background" in self.used:
             blank = F.avg_pool2d(batch.real.amin(1, keepdim=True), 5, 1, 2, False, False) > WHITE
             terms["background"] = mean_where(blank * (1 - fake), batch.answered - borrowed)
-        if "detail" in self.used:
-            change = fake - batch.source
-            terms["detail"] = change.diff(dim=2).abs().mean() + change.diff(dim=3).abs().mean()
-        if "smoothness" in self.used:
-            terms["smoothness"] = _new_texture(batch.source, fake)
-        if "complexion" in self.used:
-            terms["complexion"] = CHEEKS.cut(fake - batch.source).mean((2, 3)).abs().mean()
-        if "eye_colour" in self.used:
-            terms["eye_colour"] = (
-                tint(EYES.cut(fake - batch.source)).square().mean((1, 2, 3)).add(1e-6).sqrt().mean()
-            )
+        terms |= {k: term(batch.source, fake) for k, term in LIKENESS.items() if k in self.used}
         real, shown = batch.real, fake
         if self.critic_shift:
             real, shown = shifted([real, fake], self.critic_shift)

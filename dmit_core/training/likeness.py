@@ -1,0 +1,43 @@
+"""Terms that keep a translation like its source in one respect. Each takes the two pictures."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from dmit_core.training.colour_code import tint
+from dmit_core.training.face_critic import Part
+
+PLAIN_SLOPE = 0.05
+EYES, CHEEKS = Part((7, 10), (5, 11)), Part((9, 11), (5, 11))
+
+
+def _detail(source: Tensor, fake: Tensor) -> Tensor:
+    change = fake - source
+    return change.diff(dim=2).abs().mean() + change.diff(dim=3).abs().mean()
+
+
+def _slopes(picture: Tensor) -> Tensor:
+    across, down = picture[:, :, 1:].diff(dim=3), picture[..., 1:].diff(dim=2)
+    return (across.abs() + down.abs()).mean(1, keepdim=True)
+
+
+def _smoothness(source: Tensor, fake: Tensor) -> Tensor:
+    before, change = F.avg_pool2d(source, 2), F.avg_pool2d(fake - source, 2)
+    plain = (-F.avg_pool2d(_slopes(before), 5, 1, 2, False, False) / PLAIN_SLOPE).exp()
+    return (plain * _slopes(change)).mean()
+
+
+def _complexion(source: Tensor, fake: Tensor) -> Tensor:
+    return CHEEKS.cut(fake - source).mean((2, 3)).abs().mean()
+
+
+def _eye_colour(source: Tensor, fake: Tensor) -> Tensor:
+    squares = tint(EYES.cut(fake - source)).square().mean((1, 2, 3))
+    return (squares + 1e-6).sqrt().mean()
+
+
+LIKENESS = {
+    "detail": _detail,
+    "smoothness": _smoothness,
+    "complexion": _complexion,
+    "eye_colour": _eye_colour,
+}
