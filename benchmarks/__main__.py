@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from benchmarks.peers import Run
 from benchmarks.workloads import PAPER, Workload, build_workload, prepare_model
 from engine.backends.libraries import openvino_core
-from engine.cli.console import Parser, run_command
 from engine.errors import UsageError
+from engine.support.console import Parser, run_command
 
 SETTLE_SECONDS = 0.1  # for the last library's threads to stop spinning
 TURN_SECONDS = 0.2

@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 from engine import Translator
-from engine.arrays import Array
 from engine.bundle import SAMPLE
-from engine.cli.console import Parser, run_command
 from engine.media.images import Still, read_image, write_image
+from engine.support.arrays import Array
+from engine.support.console import Parser, run_command
 
 IMPORTS = "import cv2, PIL.Image, engine.backends.libraries as l; l.import_openvino()"
 

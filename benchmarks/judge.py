@@ -13,7 +13,7 @@ from torch import Tensor
 from dmit_core.data.celeba import read_celeba
 from dmit_core.evaluation.judge import FACE_SIDE, Dino, fit_probe, read_probe
 from dmit_core.training.crops import Pose, crop
-from engine.arrays import Array, Picture
+from engine.support.arrays import Array, Picture
 
 FITTING_FACES = 3000
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from dmit_core.networks import DMIT
 from dmit_core.norm import EPSILON, FusedNorm, replace_norms
-from engine.arrays import Array
 from engine.backends.libraries import import_onnxruntime, openvino_core
-from export.graphs import quiet_exporter
+from engine.support.arrays import Array
+from export.tracing import quiet_exporter
 
 Run = Callable[[], Array]
 

@@ -11,9 +11,9 @@ from dmit_core.data.celeba import CROP_SIDE
 from dmit_core.faces import SMILE
 from engine import Translator
 from engine.canvas import array_canvas
-from engine.cli.console import Parser, run_command
 from engine.faces.placement import Placement
 from engine.media.images import read_image
+from engine.support.console import Parser, run_command
 
 
 def main(argv: list[str] | None = None) -> int:

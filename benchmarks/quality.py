@@ -11,8 +11,8 @@ from dmit_core.data.celeba import read_celeba
 from dmit_core.evaluation.scores import columns_outside_group
 from dmit_core.faces import FACE_DOMAINS, FACE_GROUPS
 from engine import Translator
-from engine.arrays import Array
-from engine.cli.console import Parser, run_command
+from engine.support.arrays import Array
+from engine.support.console import Parser, run_command
 
 CHEEKS = np.s_[120:135, 62:116]  # and the nose, in CelebA's alignment
 

@@ -17,16 +17,16 @@ import cv2
 import numpy as np
 
 from engine import Translator
-from engine.arrays import Array
-from engine.background import ahead
 from engine.bundle import SAMPLE
 from engine.canvas import warp
-from engine.cli.console import Parser, run_command
 from engine.media.formats import VideoSettings
 from engine.media.images import read_image
-from engine.video.frames import convert
-from engine.video.reader import VideoReader
-from engine.video.writer import VideoWriter
+from engine.media.video.decoder import VideoReader
+from engine.media.video.frames import convert
+from engine.media.video.writer import VideoWriter
+from engine.support.arrays import Array
+from engine.support.console import Parser, run_command
+from engine.support.prefetch import prefetch
 
 GRAIN_LEVELS = 2.0
 
@@ -63,7 +63,7 @@ def transcode_rate(source: Path, target: Path) -> float:
     with (
         closing(VideoReader(source)) as reader,
         closing(VideoWriter(target, reader, VideoSettings())) as writer,
-        ahead(reader.frames(), 8) as frames,
+        prefetch(reader.frames(), 8) as frames,
     ):
         for frame in frames:
             writer.write(frame)

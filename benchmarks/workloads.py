@@ -12,12 +12,12 @@ from benchmarks.peers import Run, open_peers
 from dmit_core.config import PRESETS
 from dmit_core.networks import DMIT
 from engine import Translator
-from engine.arrays import Array
 from engine.bundle import SAMPLE
-from engine.domains import settle_present
+from engine.bundle.modules import ReaderGraph, StyleGraph, to_levels, to_network
+from engine.bundle.trained import TrainedModel
+from engine.edit.domains import settle_present
 from engine.media.images import read_image
-from engine.pytorch.interfaces import ReaderGraph, StyleGraph, to_levels, to_network
-from engine.pytorch.model import TrainedModel
+from engine.support.arrays import Array
 from export.bundle import read_checkpoint, write_bundle
 
 PAPER = "paper"  # the paper's network, with random weights: they time it as well as any

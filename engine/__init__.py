@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from engine.errors import BackendError, BundleError, EngineError, InputError, UsageError
 
 if TYPE_CHECKING:
-    from engine.pipeline import Translation
+    from engine.edit.pipeline import Translation
     from engine.stream import Stream
     from engine.translator import Translator
 else:

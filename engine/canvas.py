@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from engine.arrays import Array, Picture, copy_picture, level
+from engine.support.arrays import Array, Picture, copy_picture, level
 
 # Training sampled its crops bilinearly at about this many pixels a step; more would alias.
 MAX_STEP = 1.5

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Array, Arrays
 from engine.canvas import Overlay, warp
+from engine.support.arrays import Array, Arrays
 
 
 class Change(NamedTuple):

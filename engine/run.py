@@ -3,7 +3,7 @@
 import sys
 
 from engine.cli.arguments import parse_arguments
-from engine.cli.console import run_command
+from engine.support.console import run_command
 
 
 def run(argv: list[str] | None) -> int:

@@ -10,10 +10,10 @@ from typing import Any, Unpack
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from engine.arrays import Array, Picture
 from engine.canvas import array_canvas
+from engine.edit.request import Options
 from engine.errors import InputError, UsageError
-from engine.request import Options
+from engine.support.arrays import Array, Picture
 from engine.translator import Translator
 
 CELL, GAP, LABEL_HEIGHT = 256, 4, 28

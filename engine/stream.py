@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar, Unpack
 
+from engine.edit.pipeline import Pipeline, Translation
+from engine.edit.request import Options, Request
 from engine.errors import UsageError
-from engine.pipeline import Pipeline, Translation
-from engine.request import Options, Request
 
 Item = TypeVar("Item")
 

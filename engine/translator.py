@@ -8,18 +8,18 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from engine.arrays import Array
 from engine.backends import open_backend
 from engine.bundle import open_bundle
-from engine.editor import Editor, frame_view
+from engine.edit.editor import Editor, frame_view
+from engine.edit.pipeline import Pipeline, Translation, is_video_frame, open_canvas
+from engine.edit.request import Options, Request, parse_request
 from engine.errors import InputError, UsageError
 from engine.faces.align import Aligner, Face
 from engine.faces.detect import Detector, open_detector
 from engine.faces.locate import Locator
 from engine.gpu.dlpack import device_editor, on_gpu
-from engine.pipeline import Pipeline, Translation, is_video_frame, open_canvas
-from engine.request import Options, Request, parse_request
 from engine.stream import Stream
+from engine.support.arrays import Array
 
 
 class StreamOptions(Options, total=False):

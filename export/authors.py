@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dmit_core.config import NetworkConfig
-from engine.pytorch.model import TrainedModel, build_network
+from engine.bundle.trained import TrainedModel, build_network
 from export.errors import ExportError
 
 NETWORKS = ("enc_content", "enc_style", "dec")

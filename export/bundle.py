@@ -15,12 +15,12 @@ from engine.bundle import (
     open_bundle,
     write_manifest,
 )
+from engine.bundle.trained import TrainedModel, read_bundle
 from engine.errors import UsageError, one_line
-from engine.pytorch.model import TrainedModel, read_bundle
 from export.authors import read_authors, saved_epochs
 from export.errors import ExportError
-from export.graphs import write_graphs
 from export.runs import read_run
+from export.tracing import write_graphs
 from export.verify import verify
 
 

@@ -9,17 +9,18 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from dmit_core.data.dataset import pictures_under
-from engine.arrays import Array
-from engine.backends import int8
-from engine.backends.base import Backend, Task
-from engine.backends.openvino import OpenVinoBackend
+from engine.backends.base import Backend
+from engine.backends.openvino import int8
+from engine.backends.openvino.backend import OpenVinoBackend
 from engine.bundle import INT8_PSNR, Bundle, Int8Check, Spans
+from engine.bundle.tasks import Task
+from engine.bundle.trained import TrainedModel
 from engine.canvas import array_canvas
-from engine.editor import Editor, Patch
+from engine.edit.editor import Editor, Patch
+from engine.edit.request import Options, parse_request
 from engine.errors import InputError
 from engine.media.images import FORMATS, read_image
-from engine.pytorch.model import TrainedModel
-from engine.request import Options, parse_request
+from engine.support.arrays import Array
 from engine.translator import Translator
 from export.errors import ExportError
 from export.observer import Observer

@@ -7,8 +7,8 @@ import copy
 import math
 from dataclasses import replace
 
+from engine.bundle.trained import TrainedModel
 from engine.errors import UsageError
-from engine.pytorch.model import TrainedModel
 
 MOST = 3.0
 

@@ -5,11 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from engine.arrays import Arrays
-from engine.backends.base import Backend, Task
+from engine.backends.base import Backend
 from engine.bundle import Spans
-from engine.pytorch.interfaces import task_modules
-from engine.pytorch.model import TrainedModel
+from engine.bundle.modules import task_modules
+from engine.bundle.tasks import Task
+from engine.bundle.trained import TrainedModel
+from engine.support.arrays import Arrays
 
 PICTURE_CHANNELS = 3
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from engine.cli.console import Parser, log, run_command
 from engine.errors import EngineError
+from engine.support.console import Parser, log, run_command
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:

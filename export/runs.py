@@ -7,7 +7,7 @@ from dmit_core.config import FrameRule, NetworkConfig
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from engine.bundle import FaceLayout
-from engine.pytorch.model import TrainedModel, build_network, build_reader
+from engine.bundle.trained import TrainedModel, build_network, build_reader
 from export.errors import ExportError
 
 

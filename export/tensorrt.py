@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.backends.base import Layout, Task
+from engine.backends.gpu.backend import tasks_of
+from engine.backends.gpu.libcuda import find_gpu
+from engine.backends.tensorrt.recipe import FUSIONS, Recipe
 from engine.bundle import Bundle, open_bundle
-from engine.cli.console import Parser, log, run_command
+from engine.bundle.tasks import Layout, Task
 from engine.errors import BackendError, EngineError, UsageError, one_line
-from engine.gpu.base import tasks_of
-from engine.gpu.libcuda import find_gpu
-from engine.media.atomic import atomic_output
-from engine.tensorrt.recipe import FUSIONS, Recipe
+from engine.support.atomic import atomic_output
+from engine.support.console import Parser, log, run_command
 
 MAX_SIDE = 4096
 
@@ -56,8 +56,8 @@ def recipes(bundle: Bundle, args: argparse.Namespace) -> Iterator[Recipe]:
 
 def build_proven(bundle: Bundle, wanted: list[Recipe], folder: Path | None) -> None:
     gpu = find_gpu()
-    import engine.tensorrt.driver  # noqa: F401  # without pycuda, fail before the first build
-    from engine.tensorrt.engines import open_cache, proven
+    import engine.backends.tensorrt.driver  # noqa: F401  # without pycuda, fail before the first build
+    from engine.backends.tensorrt.engines import open_cache, proven
 
     cache = open_cache(bundle)
     for recipe in wanted:
@@ -72,8 +72,8 @@ def build_proven(bundle: Bundle, wanted: list[Recipe], folder: Path | None) -> N
 
 
 def build_unproven(bundle: Bundle, wanted: list[Recipe], folder: Path, targets: list[int]) -> None:
-    from engine.tensorrt.builder import build
-    from engine.tensorrt.library import NAME, RTX
+    from engine.backends.tensorrt.builder import build
+    from engine.backends.tensorrt.library import NAME, RTX
 
     if not RTX:
         raise UsageError(f"{NAME} builds only for the GPU at hand: leave out --capability")

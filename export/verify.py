@@ -6,13 +6,13 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 
-from engine.arrays import Arrays
 from engine.backends import CPU_BACKENDS, open_backend
-from engine.backends.base import Task
 from engine.bundle import SAMPLE, Bundle
+from engine.bundle.modules import Tensors, task_inputs, task_modules
+from engine.bundle.tasks import Task
+from engine.bundle.trained import TrainedModel
 from engine.media.images import read_image
-from engine.pytorch.interfaces import Tensors, task_inputs, task_modules
-from engine.pytorch.model import TrainedModel
+from engine.support.arrays import Arrays
 from export.errors import ExportError
 
 # A finished frame may round the other way. Everything else is held to FP32's summation noise.

@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from engine.video.frames import ACCURATE
+from engine.media.video.frames import ACCURATE
 
 SMILE = ("--domain", "smile", "--face-detector", "cascade")
 MILLISECONDS = [100, 133, 200, 210, 400, 433]

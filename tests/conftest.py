@@ -12,7 +12,7 @@ from dmit_core.config import NetworkConfig
 from dmit_core.networks import DMIT
 from engine import Translator, run
 from engine.bundle import SAMPLE
-from engine.pytorch.model import TrainedModel
+from engine.bundle.trained import TrainedModel
 from export.bundle import write_bundle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -61,7 +61,8 @@ def test_the_command_line_is_parsed_before_any_library_loads():
 def test_the_gpu_suite_and_the_trainer_import_on_a_stock_pytorch_image():
     missing = ["av", "openvino", "pillow_heif", "tokenizers", "transformers"]
     code = f"import sys; sys.modules.update(dict.fromkeys({missing}))\n"
-    code += "import benchmarks.gpu.__main__, dmit_core.train, engine.backends.cuda, export.bundle"
+    code += "import benchmarks.gpu.__main__, dmit_core.train, export.bundle\n"
+    code += "import engine.backends.cuda.backend"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 

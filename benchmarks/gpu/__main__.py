@@ -18,10 +18,10 @@ from benchmarks.gpu.report import HEADLINE, Timings, markdown
 from benchmarks.gpu.runners import COMPILED, EAGER, PEERS, PLAIN_TENSORRT
 from benchmarks.gpu.timing import Shape, Timing
 from benchmarks.workloads import PAPER, prepare_model
-from engine.cli.console import Parser, log, run_command
+from engine.backends.gpu.libcuda import find_gpu
+from engine.backends.tensorrt.probes import LEAST_DECIBELS
 from engine.errors import BackendError, UsageError
-from engine.gpu.libcuda import find_gpu
-from engine.tensorrt.probes import LEAST_DECIBELS
+from engine.support.console import Parser, log, run_command
 
 ROOT = Path(__file__).parents[2]
 SHAPES = sorted(product((128, 256, 512, 1024), (1, 8, 32)), key=lambda shape: shape != HEADLINE)

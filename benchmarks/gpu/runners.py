@@ -15,14 +15,14 @@ from torch import Tensor
 from benchmarks.peers import PlainNetwork
 from engine import Translator
 from engine.backends import GPU_BACKENDS, open_backend
-from engine.backends.base import Layout, Task
+from engine.backends.gpu.backend import GpuBackend
+from engine.backends.gpu.protocols import Slot
+from engine.backends.gpu.tensors import run_on_device
 from engine.bundle import SAMPLE, Bundle
-from engine.gpu.base import GpuBackend
-from engine.gpu.driver import Slot
+from engine.bundle.modules import to_levels, to_network
+from engine.bundle.tasks import Layout, Task
 from engine.media.images import read_image
-from engine.pytorch.bridge import run_on_device
-from engine.pytorch.interfaces import to_levels, to_network
-from export.graphs import quiet_exporter
+from export.tracing import quiet_exporter
 
 EAGER, COMPILED, PLAIN_TENSORRT = "PyTorch eager", "torch.compile", "plain ONNX to TensorRT"
 PEERS = EAGER, COMPILED, PLAIN_TENSORRT
@@ -108,9 +108,9 @@ def compiled(case: Case) -> Iterator[Run]:
 
 def plain_tensorrt(case: Case) -> Iterator[Run]:
     """A stock export at a fixed shape, replayed as a CUDA graph like ours."""
-    from engine.tensorrt.builder import build_model
-    from engine.tensorrt.driver import PycudaDriver
-    from engine.tensorrt.runtime import Execution, load_engine
+    from engine.backends.tensorrt.builder import build_model
+    from engine.backends.tensorrt.driver import PycudaDriver
+    from engine.backends.tensorrt.runtime import Execution, load_engine
 
     inputs = dict(zip(("image", "domain", "style"), case.floats(torch.float16), strict=True))
     with quiet_exporter():

@@ -11,10 +11,10 @@ import torch
 
 from benchmarks.gpu.runners import RUNNERS, Case, Run
 from benchmarks.peers import PlainNetwork
+from engine.backends.gpu.backend import largest_batch
 from engine.bundle import open_bundle
+from engine.bundle.trained import read_bundle
 from engine.errors import one_line
-from engine.gpu.base import largest_batch
-from engine.pytorch.model import read_bundle
 
 WARM_UPS, ROUNDS, ROUND_SECONDS = 4, 3, 0.25
 

@@ -26,7 +26,7 @@ from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from dmit_core.training import loop
 from dmit_core.training.machine import Machine
-from dmit_core.training.reader import ReaderStage
+from dmit_core.training.reader_stage import ReaderStage
 from dmit_core.training.recipe import Recipe, Schedule
 from dmit_core.training.sentences import fit_encoding
 from dmit_core.training.stage import Stage

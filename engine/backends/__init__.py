@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from engine.backends.gpu.libcuda import NoGpuError, find_gpu
 from engine.errors import BackendError, UsageError, one_line
-from engine.gpu.libcuda import NoGpuError, find_gpu
 
 if TYPE_CHECKING:
     from engine.backends.base import Backend
@@ -18,11 +18,14 @@ log = logging.getLogger(__name__)
 
 # Each kind's fastest is first.
 GPU_BACKENDS = {
-    "tensorrt": "TensorRtBackend",
-    "cuda": "CudaBackend",
-    "onnxruntime-cuda": "OnnxRuntimeCudaBackend",
+    "tensorrt": "tensorrt.backend:TensorRtBackend",
+    "cuda": "cuda.backend:CudaBackend",
+    "onnxruntime-cuda": "onnxruntime.gpu:OnnxRuntimeCudaBackend",
 }
-CPU_BACKENDS = {"openvino": "OpenVinoBackend", "onnxruntime": "OnnxRuntimeBackend"}
+CPU_BACKENDS = {
+    "openvino": "openvino.backend:OpenVinoBackend",
+    "onnxruntime": "onnxruntime.cpu:OnnxRuntimeBackend",
+}
 BACKENDS = GPU_BACKENDS | CPU_BACKENDS
 EXTRAS = {
     "tensorrt": "tensorrt",
@@ -47,8 +50,7 @@ def first_backend(bundle: Bundle, names: Iterable[str], precision: str) -> tuple
         try:
             if candidate in GPU_BACKENDS:
                 find_gpu()  # before its libraries, which are slow to load and vague about this
-            module = import_module(f"{__name__}.{candidate.replace('-', '_')}")
-            backend: Backend = getattr(module, BACKENDS[candidate])(bundle, precision)
+            backend: Backend = resolve_name(f"{__name__}.{BACKENDS[candidate]}")(bundle, precision)
         except (ImportError, BackendError) as error:
             missing = isinstance(error, ModuleNotFoundError) and candidate in EXTRAS
             advice = f" (pip install '.[{EXTRAS[candidate]}]')" if missing else ""

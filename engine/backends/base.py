@@ -1,38 +1,10 @@
 """The one interface behind which backends differ: how they run a batch."""
 
 from abc import ABC, abstractmethod
-from enum import Enum
-from math import prod
-from typing import Literal, NamedTuple
 
-import numpy as np
-
-from engine.arrays import Arrays
 from engine.bundle import Bundle
-
-
-class Task(Enum):
-    """docs/bundle.md describes each input and output."""
-
-    READ = "image → present, pose, face"
-    STYLE = "image → style, log_variance"
-    FRAME = "image, domain, style[, present] → frame"
-    LAYERS = "image, domain, style[, present] → colour[, mask, flow]"
-
-
-Part = Literal["whole", "content", "generator"]  # of a task that draws
-
-
-class Layout(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
-
-
-Layouts = dict[str, Layout]
+from engine.bundle.tasks import Task
+from engine.support.arrays import Arrays
 
 
 class Backend(ABC):

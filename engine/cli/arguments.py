@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from engine.backends import BACKENDS, PRECISIONS
-from engine.cli.console import Parser
 from engine.errors import UsageError
 from engine.media.formats import CODECS, PIPE, VideoSettings
+from engine.support.console import Parser
 
 DESCRIPTION = "Translate pictures, folders and videos into another domain."
 

@@ -15,9 +15,9 @@ from engine.backends import CPU_BACKENDS
 from engine.bundle import bundled_models
 from engine.cli.files import FileJob, Listener, Tally
 from engine.cli.plan import Move, is_video
+from engine.edit.request import Options
 from engine.errors import EngineError, UsageError, one_line
 from engine.media.formats import VideoSettings
-from engine.request import Options
 from engine.translator import Translator
 
 STILLS_A_TASK = 32  # enough to fill batches, and little to redo when a worker dies

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.arrays import Picture
-from engine.background import ahead
 from engine.cli.plan import Move, is_video
+from engine.edit.pipeline import Translation
+from engine.edit.request import Options
 from engine.errors import InputError, one_line
-from engine.media.atomic import atomic_output
 from engine.media.formats import PIPE, VideoSettings
 from engine.media.images import Still, read_image, write_image, write_unchanged
-from engine.pipeline import Translation
-from engine.request import Options
+from engine.support.arrays import Picture
+from engine.support.atomic import atomic_output
+from engine.support.prefetch import prefetch
 from engine.translator import Translator
 
 STILLS_AHEAD = 4
@@ -91,9 +91,9 @@ class FileJob:
                     read.append((list(samples), still))
                     yield still.pixels
 
-        with ahead(pictures(), STILLS_AHEAD) as inputs:
+        with prefetch(pictures(), STILLS_AHEAD) as inputs:
             work = self._translator.translations(inputs, temporal=False, **self._options)
-            with closing(work), ahead(work, STILLS_AHEAD) as results:
+            with closing(work), prefetch(work, STILLS_AHEAD) as results:
                 while samples := list(islice(results, self._options.get("samples") or 1)):
                     wanted, still = read.popleft()
                     yield from ((move, still, samples[move.sample]) for move in wanted)
@@ -101,8 +101,8 @@ class FileJob:
     def _translate_video(self, move: Move, listener: Listener) -> Tally:
         from av import FFmpegError
 
-        from engine.video.reader import VideoReader
-        from engine.video.writer import VideoWriter
+        from engine.media.video.decoder import VideoReader
+        from engine.media.video.writer import VideoWriter
 
         style = self._translator.prepare(**self._options).style_of(0, move.sample)
         options = self._options | {"style": style, "samples": None}
@@ -117,11 +117,11 @@ class FileJob:
                 pixels = max(1, reader.stream.width * reader.stream.height)
                 depth = max(1, min(self._translator.batch, FRAMES_AHEAD_PIXELS // pixels))
                 aspect = float(reader.stream.sample_aspect_ratio or 1)
-                with ahead(reader.frames(), depth) as frames:
+                with prefetch(reader.frames(), depth) as frames:
                     work = self._translator.translations(
                         frames, live=self._video.live, pixel_aspect=aspect, **options
                     )
-                    with closing(work), ahead(work, depth) as results:
+                    with closing(work), prefetch(work, depth) as results:
                         for result in results:
                             writer.write(result.picture)
                             tally += Tally.of(result)

@@ -10,11 +10,11 @@ from typing import Any
 
 from engine.bundle import SAMPLE, Manifest, open_bundle
 from engine.cli.arguments import edit_options, engine_settings, video_settings
-from engine.cli.console import log
 from engine.cli.files import FileJob, Listener, Tally, settled
 from engine.cli.plan import DEFAULT_FOLDER, Plan, is_media, is_video, make_plan
 from engine.cli.progress import count_frames, progress_bar
-from engine.media.atomic import remove_leftovers
+from engine.support.atomic import remove_leftovers
+from engine.support.console import log
 from engine.translator import Translator
 
 

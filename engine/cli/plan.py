@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from engine.edit.request import MAX_SAMPLES
 from engine.errors import UsageError
 from engine.media.formats import PIPE, VIDEO_FORMATS
 from engine.media.images import FORMATS
-from engine.request import MAX_SAMPLES
 
 DEFAULT_FOLDER = Path("translated")
 LITTER = ("thumbs.db", "desktop.ini", "__macosx")

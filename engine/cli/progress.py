@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from engine.cli.console import log
 from engine.cli.plan import Move, is_video
 from engine.errors import InputError
 from engine.media.formats import PIPE
+from engine.support.console import log
 
 DELAY_SECONDS = 0.5
 
@@ -41,7 +41,7 @@ def count_frames(moves: list[Move]) -> int | None:
 def _frames_in(move: Move) -> int | None:
     from av import FFmpegError
 
-    from engine.video.reader import VideoReader
+    from engine.media.video.decoder import VideoReader
 
     if move.source == PIPE:
         return None

@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from engine.arrays import Picture
 from engine.cli.arguments import edit_options
 from engine.cli.plan import DEFAULT_FOLDER, is_media, is_video, make_plan
 from engine.errors import InputError, UsageError, one_line
 from engine.media.images import Still, read_image, write_image
 from engine.sheets import MAX_CELLS, blend_sheet, domain_sheet, style_sheet
+from engine.support.arrays import Picture
 from engine.translator import Translator
 
 RANDOM_STYLES = 6

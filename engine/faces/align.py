@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.arrays import Array
-from engine.backends.base import Backend, Task
+from engine.backends.base import Backend
 from engine.bundle import FaceLayout
+from engine.bundle.tasks import Task
 from engine.canvas import Canvas
 from engine.errors import UsageError
 from engine.faces.detect import EVERYWHERE, Detector, Part, Proposal
 from engine.faces.placement import Placement
+from engine.support.arrays import Array
 
 LOOKS = 3
 LIKELY_SCORE, SURE_SCORE = 0.5, 0.99

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from engine.arrays import Array, Picture
 from engine.bundle import FaceLayout
 from engine.canvas import Canvas
 from engine.errors import InputError
 from engine.faces.placement import CENTRE, Placement
-from engine.hub import DownloadError, fetch
+from engine.support.arrays import Array, Picture
+from engine.support.hub import DownloadError, fetch
 
 log = logging.getLogger(__name__)
 

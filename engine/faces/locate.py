@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from engine.canvas import Canvas
+from engine.edit.request import Request
 from engine.errors import UsageError
 from engine.faces.align import Aligner
 from engine.faces.detect import Detector
 from engine.faces.track import Track, Tracker, start_track
-from engine.request import Request
 
 CLEARLY_LARGER = 1.25  # two faces of nearly one size must not take turns
 

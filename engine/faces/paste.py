@@ -5,9 +5,9 @@ from functools import cache
 import cv2
 import numpy as np
 
-from engine.arrays import Array, Arrays
 from engine.canvas import Overlay
 from engine.layers import Change, measure
+from engine.support.arrays import Array, Arrays
 
 FEATHER = 0.08  # of the crop's side
 STILL_PIXELS = 0.1  # a smaller flow would only soften the picture

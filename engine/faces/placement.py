@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from engine.arrays import Array
 from engine.bundle import FaceLayout
 from engine.canvas import Canvas
+from engine.support.arrays import Array
 
 CENTRE = 0.5 + 0.5j
 

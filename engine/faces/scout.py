@@ -7,10 +7,10 @@ changes. So it searches what has changed, and then rests in proportion to the co
 import cv2
 import numpy as np
 
-from engine.arrays import Array
 from engine.canvas import Canvas, covered, stretch
 from engine.faces.detect import EVERYWHERE, GLANCE_AREA, Part
 from engine.faces.placement import Placement
+from engine.support.arrays import Array
 
 CELLS = 32  # along each side
 CHANGE_LEVELS = 12

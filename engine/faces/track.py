@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from engine.arrays import Array
 from engine.canvas import Canvas
+from engine.edit.smoothing import Memory
 from engine.faces.align import LIKELY_SCORE, SAME_FACE, Aligner, Face, is_new
 from engine.faces.detect import MIN_FACE_PIXELS, Detector
 from engine.faces.placement import CENTRE, Placement
 from engine.faces.scout import Scout
-from engine.steady import Memory
+from engine.support.arrays import Array
 
 READER_RATE = 0.1  # it corrects the drift of the motion between frames
 # In crop sides. A correction this large is taken at once, and a move this small is noise.

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from engine.backends.base import Backend
 from engine.bundle import Manifest
+from engine.edit.request import Request
 from engine.errors import BackendError, UsageError
-from engine.request import Request
 
 if TYPE_CHECKING:
     from engine.pytorch.editor import DeviceEditor
@@ -20,7 +20,7 @@ def on_gpu(array: object) -> bool:
 def device_editor(
     backend: Backend, manifest: Manifest, request: Request, temporal: bool = False
 ) -> "DeviceEditor":
-    from engine.gpu.base import GpuBackend
+    from engine.backends.gpu.backend import GpuBackend
 
     if not isinstance(backend, GpuBackend):
         raise UsageError("the picture is on a GPU and the backend is not: copy it to the host")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from engine.arrays import MAX_PIXELS, Array, Picture, check_size
 from engine.errors import InputError, one_line
-from engine.media.atomic import atomic_output
+from engine.support.arrays import MAX_PIXELS, Array, Picture, check_size
+from engine.support.atomic import atomic_output
 
 FORMATS = {
     ".jpg": "JPEG",

@@ -9,22 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from engine.backends.base import Task
+from engine.backends.gpu.backend import GpuBackend
+from engine.backends.gpu.tensors import run_on_device, take, upload
 from engine.bundle import Manifest
+from engine.bundle.modules import Tensors
+from engine.bundle.tasks import Task
 from engine.canvas import stretch
-from engine.domains import settle_present
-from engine.editor import working_size
+from engine.edit.domains import settle_present
+from engine.edit.editor import working_size
+from engine.edit.pipeline import BATCH_PIXELS, Translation
+from engine.edit.request import Request
 from engine.errors import UsageError
 from engine.faces.align import LOOKS, SAME_FACE, given_placements
 from engine.faces.placement import Placement
-from engine.gpu.base import GpuBackend
-from engine.pipeline import BATCH_PIXELS, Translation
 from engine.pytorch import pictures as device
-from engine.pytorch.bridge import run_on_device, take, upload
-from engine.pytorch.interfaces import Tensors
 from engine.pytorch.resample import reflected
 from engine.pytorch.steady import Memory, Rates, follow_all, steadied
-from engine.request import Request
 
 Memories = defaultdict[int, Memory]  # one for each sample
 

@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.arrays import Array
+from engine.bundle.modules import Tensors
 from engine.canvas import MAX_STEP, Size, covered
 from engine.faces.paste import COVER_LEVELS, STILL_PIXELS, feather
-from engine.pytorch.interfaces import Tensors
 from engine.pytorch.resample import affine, area, blur, warp, whole
+from engine.support.arrays import Array
 
 
 class Change(NamedTuple):

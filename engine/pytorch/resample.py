@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.arrays import Array
 from engine.canvas import Size, Window
+from engine.support.arrays import Array
 
 
 def positions(window: Window, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,9 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from engine.edit.smoothing import (
+    COARSE,
+    CUT_SHARE,
+    MOTION_LEVELS,
+    NOISE_LEVELS,
+    SLOWEST_RATE,
+    VECTOR_RATE,
+)
 from engine.pytorch.pictures import Change, to_planes
 from engine.pytorch.resample import area, blur
-from engine.steady import COARSE, CUT_SHARE, MOTION_LEVELS, NOISE_LEVELS, SLOWEST_RATE, VECTOR_RATE
 
 
 class Rates(NamedTuple):

@@ -7,14 +7,14 @@ import torch
 
 from engine import BackendError, Translator, UsageError, backends
 from engine.backends import CPU_BACKENDS, GPU_BACKENDS
+from engine.backends.gpu import libcuda
+from engine.backends.gpu.libcuda import Gpu
 from engine.backends.libraries import import_openvino, openvino_core
-from engine.backends.onnxruntime import ort
-from engine.backends.onnxruntime_cuda import OnnxRuntimeCudaBackend
-from engine.backends.rewrites import rewrite_layers
+from engine.backends.onnxruntime.cpu import ort
+from engine.backends.onnxruntime.gpu import OnnxRuntimeCudaBackend
+from engine.backends.openvino.passes import rewrite_layers
 from engine.bundle import open_bundle
-from engine.gpu import libcuda
-from engine.gpu.libcuda import Gpu
-from engine.pytorch.interfaces import ContentGraph, GeneratorGraph, StyleGraph
+from engine.bundle.modules import ContentGraph, GeneratorGraph, StyleGraph
 from tests.gpu.interpreter import GPU, NO_GPU
 from tests.helpers import noise, psnr, worst
 
@@ -99,7 +99,7 @@ def test_rewritten_convolutions_equal_the_plain_ones(kernel_shape, size, pooled,
 
 @without_gpu
 def test_auto_says_when_it_passes_a_backend_over(tiny_bundle, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "engine.backends.openvino", None)
+    monkeypatch.setitem(sys.modules, "engine.backends.openvino.backend", None)
     assert Translator(tiny_bundle).backend == "onnxruntime"
     assert "openvino cannot run" in caplog.text
     with pytest.raises(BackendError, match="openvino cannot run"):

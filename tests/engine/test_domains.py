@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from engine import UsageError
 from engine.bundle import open_bundle
-from engine.domains import parse_domain, settle_present
+from engine.edit.domains import parse_domain, settle_present
 
 FACES = open_bundle("faces").manifest
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from engine import Translator
-from engine.backends import compiled_cache, openvino
+from engine.backends.openvino import backend as openvino
+from engine.backends.openvino import compiled_cache
 from tests.helpers import noise, worst
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from engine.background import ahead
 from engine.bundle import SAMPLE
+from engine.support.prefetch import prefetch
 from tests.helpers import noise, smile_readings
 
 SMILE = ("--domain", "smile", "--face-detector", "cascade")
@@ -117,7 +117,7 @@ def test_a_background_stage_runs_ahead_and_ends_with_its_block():
                 third.set()
             yield number
 
-    with ahead(numbers(), 2) as items:
+    with prefetch(numbers(), 2) as items:
         assert next(items) == 0
         assert third.wait(10)
     assert produced == [0, 1, 2]

@@ -15,9 +15,9 @@ from dmit_core.text import ENCODER, TextEncoding
 from dmit_core.training import sentences
 from engine import BundleError, UsageError, text
 from engine.bundle import open_bundle
-from engine.cache import cache_path
-from engine.domains import parse_domain
-from engine.hub import DownloadError
+from engine.edit.domains import parse_domain
+from engine.support.cache import cache_path
+from engine.support.hub import DownloadError
 from export import onnx as export
 from tests.dmit_core.helpers import NARROW, embed_words, word_vector, write_tinted
 

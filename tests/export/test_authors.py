@@ -7,8 +7,8 @@ import torch
 
 from engine import Translator
 from engine.backends import CPU_BACKENDS, open_backend
-from engine.backends.base import Task
 from engine.bundle import open_bundle
+from engine.bundle.tasks import Task
 from export import onnx
 from export.authors import read_authors
 from export.errors import ExportError

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 
 from engine import BackendError, BundleError, Translator
-from engine.backends import int8
 from engine.backends.libraries import openvino_core
-from engine.backends.rewrites import ov, rewrite_layers
+from engine.backends.openvino import int8
+from engine.backends.openvino.passes import ov, rewrite_layers
 from engine.bundle import Int8Check, open_bundle, write_manifest
 from export import calibrate
 from export import onnx as export_command

@@ -30,9 +30,9 @@ def require_library(backend):
     """`cuda` is always tested. The others are where their libraries are installed."""
     if backend == "tensorrt":
         pytest.importorskip("pycuda.driver")
-        pytest.importorskip("engine.tensorrt.library", reason="needs TensorRT")
+        pytest.importorskip("engine.backends.tensorrt.library", reason="needs TensorRT")
     elif backend == "onnxruntime-cuda":
-        ort = import_module("engine.backends.onnxruntime").ort
+        ort = import_module("engine.backends.onnxruntime.cpu").ort
         if "CUDAExecutionProvider" not in ort.get_available_providers():
             pytest.skip("needs onnxruntime-gpu")
 

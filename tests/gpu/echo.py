@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from engine.backends.base import Task
-from engine.gpu.libcuda import CudaGraph
-from engine.gpu.pipeline import Pipeline
-from engine.graphs import Signature
-from engine.tensorrt.driver import PycudaDriver
+from engine.backends.gpu.executor import Pipeline
+from engine.backends.gpu.libcuda import CudaGraph
+from engine.backends.tensorrt.driver import PycudaDriver
+from engine.bundle.graphs import Signature
+from engine.bundle.tasks import Task
 
 
 class Echo:

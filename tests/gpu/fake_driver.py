@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from engine.backends import open_backend
-from engine.gpu.pipeline import PipelinedBackend
+from engine.backends.gpu.executor import PipelinedBackend
 
 _running = threading.RLock()
 

@@ -2,8 +2,8 @@
 
 import os
 
+from engine.backends.gpu.libcuda import find_gpu
 from engine.errors import BackendError
-from engine.gpu.libcuda import find_gpu
 
 try:
     GPU, NO_GPU = find_gpu(), None

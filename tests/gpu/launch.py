@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from dmit_core.kernels import WARPS, Variant
-from engine.tensorrt.nodes import FEATURE_MAPS, Plugin
+from engine.backends.tensorrt.nodes import FEATURE_MAPS, Plugin
 from tests.gpu.cases import reflect
 
 # Each stage of the paper's network, and widths that are not powers of two.

@@ -7,18 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-if not pytest.importorskip("engine.tensorrt.library").RTX:
+if not pytest.importorskip("engine.backends.tensorrt.library").RTX:
     pytest.skip("needs TensorRT-RTX in place of TensorRT", allow_module_level=True)
 
 from engine import BackendError
-from engine.backends.base import Layout, Task
-from engine.gpu.base import largest_batch, tasks_of
-from engine.gpu.graphs import gpu_graph
-from engine.gpu.pipeline import padded_batch
-from engine.graphs import Signature
-from engine.tensorrt.builder import build, build_model
-from engine.tensorrt.engines import candidates
-from engine.tensorrt.recipe import Recipe
+from engine.backends.gpu.backend import largest_batch, tasks_of
+from engine.backends.gpu.executor import padded_batch
+from engine.backends.gpu.passes import gpu_graph
+from engine.backends.tensorrt.builder import build, build_model
+from engine.backends.tensorrt.engines import candidates
+from engine.backends.tensorrt.recipe import Recipe
+from engine.bundle.graphs import Signature
+from engine.bundle.tasks import Layout, Task
 from export.tensorrt import main
 from tests.gpu.interpreter import GPU, NO_GPU
 
@@ -79,7 +79,7 @@ def test_a_profile_covers_every_batch_that_is_sent_to_it(bundles, rows, columns,
 def test_the_plugin_is_tried_wherever_it_can_be(bundles, monkeypatch):
     wanted = recipe(bundles["faces"], Task.LAYERS)
     assert candidates(wanted) == ["native"]
-    monkeypatch.setattr("engine.tensorrt.builder.RTX", False)
+    monkeypatch.setattr("engine.backends.tensorrt.builder.RTX", False)
     assert candidates(wanted) == ["plugin", "native"]
     for fusion in ("plugin", "native"):
         assert candidates(replace(wanted, fusion=fusion)) == [fusion]

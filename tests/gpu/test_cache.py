@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from engine.backends.gpu.libcuda import Gpu
+from engine.backends.tensorrt import engine_cache as module
+from engine.backends.tensorrt.engine_cache import EngineCache
+from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.validation import Finding, Report
 from engine.bundle import open_bundle
-from engine.gpu.libcuda import Gpu
-from engine.tensorrt import cache as module
-from engine.tensorrt.cache import EngineCache
-from engine.tensorrt.proof import Finding, Report
-from engine.tensorrt.recipe import Recipe
 
 GPU, LIBRARY = Gpu("a GPU", 89), "TensorRT 11.1"
 RECIPE = Recipe("FRAME", "uint8", "fp16", "auto", (1, 128, 128), (32, 128, 128))

@@ -11,8 +11,8 @@ pytest.importorskip("triton")
 from dmit_core.kernel_norm import KernelNorm, with_border
 from dmit_core.kernels import Variant
 from dmit_core.norm import FusedNorm
-from engine.pytorch.stem import StripConv
-from engine.tensorrt.nodes import Plugin
+from engine.backends.cuda.stem import StripConv
+from engine.backends.tensorrt.nodes import Plugin
 from tests.gpu.cases import assert_rounded, exact, operands
 from tests.gpu.launch import PLUGINS, measure_and_apply, with_triton
 

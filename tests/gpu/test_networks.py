@@ -14,18 +14,18 @@ from onnx.reference.op_run import OpRun
 pytest.importorskip("triton")
 
 from engine.backends import open_backend
-from engine.backends.base import Layout, Task
-from engine.backends.onnxruntime import ort
-from engine.gpu.base import tasks_of
-from engine.gpu.driver import Slot
-from engine.gpu.graphs import gpu_graph
-from engine.graphs import Signature
-from engine.pytorch.compiler import as_tensors, run_in_steps
-from engine.pytorch.fast import make_fast
-from engine.pytorch.interfaces import task_modules
-from engine.pytorch.model import read_bundle
-from engine.tensorrt.nodes import FEATURE_MAPS, insert_plugins
-from engine.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
+from engine.backends.cuda.compiler import as_tensors, run_in_steps
+from engine.backends.cuda.passes import make_fast
+from engine.backends.gpu.backend import tasks_of
+from engine.backends.gpu.passes import gpu_graph
+from engine.backends.gpu.protocols import Slot
+from engine.backends.onnxruntime.cpu import ort
+from engine.backends.tensorrt.nodes import FEATURE_MAPS, insert_plugins
+from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
+from engine.bundle.graphs import Signature
+from engine.bundle.modules import task_modules
+from engine.bundle.tasks import Layout, Task
+from engine.bundle.trained import read_bundle
 from tests.gpu.launch import with_triton
 
 UINT8 = np.dtype(np.uint8)

@@ -11,11 +11,11 @@ import torch
 from benchmarks.workloads import PAPER, prepare_model
 from engine import Translator
 from engine.backends import open_backend
-from engine.backends.base import Task
+from engine.backends.gpu.backend import tasks_of
+from engine.backends.gpu.tensors import run_on_device
+from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.bundle import open_bundle
-from engine.gpu.base import tasks_of
-from engine.pytorch.bridge import run_on_device
-from engine.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
+from engine.bundle.tasks import Task
 from tests.gpu.conftest import require_library
 from tests.gpu.test_device_pictures import BOX, assert_same_edit
 from tests.helpers import noise, psnr
@@ -132,7 +132,7 @@ def test_the_pipeline_runs_on_pycuda(gpu, models):
 
 def test_the_plugin_builds_and_proves_itself(gpu, models, tmp_path):
     require_library("tensorrt")
-    from engine.tensorrt.library import RTX
+    from engine.backends.tensorrt.library import RTX
     from export.tensorrt import main
 
     if RTX:

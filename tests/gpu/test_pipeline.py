@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from engine import BackendError
-from engine.backends.base import Task
-from engine.gpu import base, pipeline
+from engine.backends.gpu import backend as base
+from engine.backends.gpu import executor as pipeline
+from engine.bundle.tasks import Task
 from tests.gpu.fake_driver import BackendOnFakeDriver
 
 

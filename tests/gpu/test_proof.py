@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from engine import BackendError
-from engine.backends.base import Task
-from engine.tensorrt import proof, trial
-from engine.tensorrt.probes import decibels, probes, reference
-from engine.tensorrt.recipe import FUSIONS, Recipe
+from engine.backends.tensorrt import trial
+from engine.backends.tensorrt import validation as proof
+from engine.backends.tensorrt.probes import decibels, probes, reference
+from engine.backends.tensorrt.recipe import FUSIONS, Recipe
+from engine.bundle.tasks import Task
 from tests.gpu.interpreter import GPU
 
 RECIPE = Recipe("LAYERS", "uint8", "fp16", "auto", (1, 16, 16), (32, 16, 16))

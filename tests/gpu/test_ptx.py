@@ -13,9 +13,9 @@ pytest.importorskip("triton")
 import triton
 
 from dmit_core.kernels import Variant
-from engine.gpu.libcuda import CudaGraph
-from engine.tensorrt.nodes import Plugin
-from engine.tensorrt.ptx import compile_plugin
+from engine.backends.gpu.libcuda import CudaGraph
+from engine.backends.tensorrt.nodes import Plugin
+from engine.backends.tensorrt.ptx import compile_plugin
 from tests.gpu.cases import assert_rounded, exact, operands
 from tests.gpu.launch import PLUGINS, measure_and_apply, poisoned_output
 
@@ -61,7 +61,7 @@ def test_ptx_is_what_tensorrt_can_launch(ptx, tmp_path, name, capability):
 )
 def test_the_plugins_own_ptx_runs_through_pycuda(gpu, name, size, kind):
     cuda = pytest.importorskip("pycuda.driver")
-    from engine.tensorrt.driver import PycudaDriver
+    from engine.backends.tensorrt.driver import PycudaDriver
 
     def launch(plugin, *inputs):
         compiled, x = compile_plugin(plugin, gpu.capability), inputs[0]

@@ -15,7 +15,7 @@ from PIL import Image
 
 from engine.cli.plan import Move
 from engine.cli.progress import count_frames
-from engine.video.frames import display_matrix, plane_arrays
+from engine.media.video.frames import display_matrix, plane_arrays
 from tests.clips import MILLISECOND, SMILE, as_frame, frames_of, packets_of, rgb, write_clip
 from tests.helpers import noise, psnr, smile_readings, worst
 

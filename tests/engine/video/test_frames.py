@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import InputError
-from engine.video.frames import FrameCanvas, convert, plane_arrays
+from engine.media.video.frames import FrameCanvas, convert, plane_arrays
 from tests.clips import MILLISECOND, as_frame, rgb
 from tests.helpers import noise, psnr, worst
 

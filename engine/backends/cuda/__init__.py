@@ -1,0 +1,1 @@
+"""The `cuda` backend: PyTorch, cuDNN and the Triton kernels."""

@@ -1,0 +1,90 @@
+"""Swaps the layers of dmit_core's networks for ones that suit a GPU, leaving their wiring alone.
+
+Feature maps are channels-last in the chosen type. Pictures, vectors and the warp stay in FP32.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dmit_core.kernel_norm import KernelNorm, with_border
+from dmit_core.norm import FusedNorm, replace_norms
+from engine.backends.cuda.stem import StripConv
+from engine.backends.gpu.blocks import block_kernel, block_side
+from engine.bundle.modules import task_inputs, task_modules
+from engine.bundle.trained import TrainedModel
+
+
+class FastConv(nn.Module):
+    """It takes over `conv`, and leaves reflection to the norm before it where there is one."""
+
+    def __init__(self, conv: nn.Conv2d | nn.ConvTranspose2d, dtype: torch.dtype, side: int) -> None:
+        super().__init__()
+        self.dtype, self.side, self.border = dtype, side, _reflection(conv)
+        self.centres = self.gives_floats = False
+        if self.border:
+            conv.padding_mode, conv.padding = "zeros", (0, 0)
+        if side > 1:
+            conv.stride = side, side
+            conv.weight.data = torch.from_numpy(block_kernel(conv.weight.numpy(), side))
+            if conv.bias is not None:
+                conv.bias.data = conv.bias.repeat_interleave(side**2)
+        self.conv = conv.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.centres:
+            x = x - x.mean((2, 3), keepdim=True)
+        if self.border:
+            whole, border = with_border(x)
+            x = whole if border == self.border else F.pad(x, [self.border] * 4, "reflect")
+        y = self.conv(x.to(self.dtype, memory_format=torch.channels_last))
+        y = F.pixel_shuffle(y, self.side) if self.side > 1 else y
+        return y.float() if self.gives_floats else y
+
+
+def _reflection(conv: nn.Module) -> int:
+    reflects = isinstance(conv, nn.Conv2d) and conv.padding_mode == "reflect"
+    return int(conv.padding[0]) if reflects else 0  # type: ignore[index]
+
+
+def make_fast(model: TrainedModel, dtype: torch.dtype) -> None:
+    """Rewrites the network in place. The reader is too small to gain, and stays as it is."""
+    network, manifest, borders = model.network, model.manifest(), _borders(model)
+    replace_norms(network, KernelNorm)
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, KernelNorm):
+            layer.border = borders.get(name, 0)
+        elif isinstance(layer, nn.Linear):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        elif name == "content_encoder.0.conv" and _reflection(layer) and layer.stride == (1, 1):
+            assert isinstance(layer, nn.Conv2d)
+            network.set_submodule(name, StripConv(layer, dtype))
+        elif isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            side = block_side(layer.weight.shape, manifest) if name == "generator.head" else 1
+            fast = FastConv(layer, dtype, side)
+            fast.gives_floats = name in ("generator.head", "generator.flow")
+            # The norm after it removes the mean anyway; FP16 would lose a dim picture's detail.
+            fast.centres = name == "content_encoder.0.conv" and bool(fast.border)
+            network.set_submodule(name, fast)
+
+
+def _borders(model: TrainedModel) -> dict[str, int]:
+    """By watching a small picture go through: which norm feeds a convolution that reflects."""
+    names = {layer: name for name, layer in model.network.named_modules()}
+    sources: dict[Tensor, str] = {}  # a tensor hashes by its identity
+    borders = {}
+
+    def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if isinstance(layer, FusedNorm):
+            sources[output] = names[layer]
+        elif _reflection(layer) and inputs[0] in sources:
+            borders[sources[inputs[0]]] = _reflection(layer)
+
+    side = model.network.config.min_size
+    inputs = task_inputs(model, torch.zeros(1, side, side, 3, dtype=torch.uint8))
+    hooks = [layer.register_forward_hook(watch) for layer in names]
+    for task, module in task_modules(model).items():
+        module(**inputs[task])
+    for hook in hooks:
+        hook.remove()
+    return borders

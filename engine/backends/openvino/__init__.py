@@ -1,0 +1,1 @@
+"""OpenVINO, the tuned CPU backend."""

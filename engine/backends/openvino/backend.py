@@ -1,0 +1,158 @@
+"""OpenVINO, the tuned CPU path."""
+
+from collections import OrderedDict
+from functools import partial
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.backends.base import Backend
+from engine.backends.libraries import openvino_core
+from engine.backends.openvino import int8
+from engine.backends.openvino.compiled_cache import cached
+from engine.bundle import Bundle
+from engine.bundle.tasks import Part, Task
+from engine.errors import BackendError
+from engine.support.arrays import Arrays
+
+HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+KEPT_GRAPHS = 12
+PARALLEL_PICTURES = 16
+QUEUE_DEPTH = 4  # pictures a stream, so that none waits for Python
+LARGE_PIXELS = 512 * 512  # above it, a graph's buffers are too big to hold several times over
+
+
+class _Key(NamedTuple):
+    task: Task
+    part: Part
+    image_type: np.dtype
+    height: int
+    width: int
+    parallel: bool
+
+
+def _input_names(model: Any) -> set[str]:
+    """An input also has the names of the steps after it that turned out to do nothing."""
+    return {name for value in model.inputs for name in value.names}
+
+
+class _Compiled:
+    """One graph at one fixed size, which OpenVINO runs much faster than a dynamic one.
+
+    Pictures go through one at a time, so none depends on its batch and each stays in cache. A
+    lone picture gets every core; in a batch, each gets its own share of them.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        self.lock = Lock()
+        self._inputs = _input_names(compiled)
+        self._outputs = [output.any_name for output in compiled.outputs]
+        lanes = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        queued = 1 if lanes == 1 else QUEUE_DEPTH * lanes
+        self._requests = [compiled.create_infer_request() for _ in range(queued)]
+
+    def run(self, inputs: Arrays) -> Arrays:
+        count, lanes = len(inputs["image"]), len(self._requests)
+        first = self._requests[0]
+        outputs = {
+            name: np.empty((count, *data.shape[1:]), data.dtype)
+            for name in self._outputs
+            for data in [first.get_tensor(name).data]
+        }
+        lanes = min(lanes, count)
+        for index in range(count + lanes):
+            request = self._requests[index % lanes]
+            if index >= lanes:
+                request.wait()
+                for name, batch in outputs.items():
+                    batch[index - lanes] = request.get_tensor(name).data[0]
+            if index < count:
+                for name in self._inputs & inputs.keys():
+                    request.get_tensor(name).data[0] = inputs[name][index]
+                if lanes == 1:
+                    request.infer(share_outputs=True)  # spares a hand-over between threads
+                else:
+                    request.start_async()
+        return outputs
+
+
+class OpenVinoBackend(Backend):
+    def __init__(self, bundle: Bundle, precision: str) -> None:
+        self._core, self._bundle = openvino_core(), bundle
+        native = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        floats, check = "bf16" if "BF16" in native else "fp32", bundle.manifest.int8
+        if precision == "auto":
+            precision = "int8" if check and check.passed and int8.is_exact() else floats
+        elif precision == "int8" and not bundle.spans:
+            raise BackendError("this bundle has no int8: export it with --calibrate")
+        elif precision.upper() not in native or (precision == "int8" and not int8.is_exact()):
+            raise BackendError(f"this CPU has no {precision} arithmetic")  # OpenVINO would not say
+        self.precision, self._floats = precision, floats if precision == "int8" else precision
+        self._streams = min(
+            self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1], PARALLEL_PICTURES
+        )
+        self.batch = max(self.batch, 2 * self._streams)
+        self._compiled: OrderedDict[_Key, _Compiled] = OrderedDict()
+        self._lock = Lock()
+
+    @property
+    def can_warp(self) -> bool:
+        return self._floats != "fp16"  # under BF16, all after the last convolution stays FP32
+
+    def run(self, task: Task, inputs: Arrays) -> Arrays:
+        return self._run(task, "whole", inputs)
+
+    def run_shared(self, task: Task, inputs: Arrays, rows: list[int]) -> Arrays:
+        shared = {"image": inputs["image"]}
+        shared |= self._run(task, "content", shared)
+        return self._run(task, "generator", inputs | {k: v[rows] for k, v in shared.items()})
+
+    def _run(self, task: Task, part: Part, inputs: Arrays) -> Arrays:
+        count, height, width, _ = inputs["image"].shape
+        parallel = count > 1 and height * width <= LARGE_PIXELS
+        key = _Key(task, part, inputs["image"].dtype, height, width, parallel)
+        with self._lock:
+            if key not in self._compiled:
+                self._make_room(key)
+                self._compiled[key] = _Compiled(self._open(key, inputs))
+            self._compiled.move_to_end(key)
+            compiled = self._compiled[key]
+        with compiled.lock:
+            return compiled.run(inputs)
+
+    def _make_room(self, new: _Key) -> None:
+        for old in list(self._compiled):
+            other_size = (old.height, old.width) != (new.height, new.width)
+            if other_size and old.height * old.width > LARGE_PIXELS:
+                del self._compiled[old]
+        if len(self._compiled) == KEPT_GRAPHS:
+            self._compiled.popitem(last=False)
+
+    def _open(self, key: _Key, inputs: Arrays) -> Any:
+        config: dict[str, object] = {"INFERENCE_PRECISION_HINT": HINTS[self._floats]}
+        config["ENABLE_CPU_PINNING"] = False
+        if key.parallel:
+            config |= {"NUM_STREAMS": str(self._streams), "PERFORMANCE_HINT": "THROUGHPUT"}
+        build = partial(self._compile, key, inputs, config)
+        if identity := self._bundle.identity:
+            return cached(self._core, (identity, self.precision, key), config, build)
+        return build()
+
+    def _compile(self, key: _Key, inputs: Arrays, config: dict[str, object]) -> Any:
+        from engine.backends.openvino.passes import rewrite_layers
+        from engine.bundle.graphs import (
+            task_graph,  # ONNX is slow to import, and a warm run needs none
+        )
+
+        graph = task_graph(self._bundle, key.task, key.image_type, key.part)
+        model = self._core.read_model(graph.SerializeToString())
+        names = _input_names(model) & inputs.keys()
+        model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
+        spans = self._bundle.spans if self.precision == "int8" else None
+        rewrite_layers(model, self._floats, spans)
+        return self._core.compile_model(model, "CPU", config)
+
+    def close(self) -> None:
+        with self._lock:
+            self._compiled.clear()

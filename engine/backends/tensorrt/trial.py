@@ -1,0 +1,99 @@
+"""One candidate engine's trial: `build` it, then `run` it on the probes and time it.
+
+Each stage is a process of its own. A fault in TensorRT or a plugin then ends only that, and the
+engine has to load where no plugin is registered. A folder holds the job, and takes the results.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from dmit_core import schema
+from engine.backends.gpu.executor import Pipeline
+from engine.backends.gpu.protocols import Driver, Program, Slots
+from engine.backends.tensorrt.recipe import Recipe
+from engine.bundle import Bundle, open_bundle
+from engine.bundle.graphs import Signature
+from engine.bundle.tasks import Task
+from engine.errors import BackendError, one_line
+from engine.support.console import run_command
+
+JOB, PROBES = "job.json", "probes.npz"
+PLAN, WARNINGS, OUTPUTS, SECONDS = "plan", "warnings.json", "outputs.npz", "seconds"
+
+
+class _Candidate:
+    """A compiler for one engine, which keeps the last program at hand to be timed."""
+
+    def __init__(self, plan: bytes, driver: Driver) -> None:
+        self._plan, self._driver = plan, driver
+        self._engine: Any = None
+
+    def compile(self, task: Task, inputs: Slots, outputs: Slots) -> Program:
+        from engine.backends.tensorrt.runtime import Execution, load_engine
+
+        if self._engine is None:
+            self._engine = load_engine(self._plan)
+        self._last = Execution(self._engine, self._driver, inputs, outputs)
+        return self._last
+
+    def seconds_a_batch(self) -> float:
+        stream, times = self._driver.stream(), []
+        for _ in range(7):
+            start = time.perf_counter()
+            for _ in range(4):
+                self._last.launch(stream)
+            stream.synchronize()
+            times.append((time.perf_counter() - start) / 4)
+        return median(times[2:])
+
+    def close(self) -> None:
+        self._engine = None
+
+
+def build(folder: Path, bundle: Bundle, recipe: Recipe, timing_cache: Path) -> None:
+    from engine.backends.tensorrt import builder
+
+    plan, warnings = builder.build(bundle, recipe, timing_cache)
+    (folder / PLAN).write_bytes(plan)
+    (folder / WARNINGS).write_text(json.dumps(warnings))
+
+
+def run(folder: Path, bundle: Bundle, recipe: Recipe) -> None:
+    from engine.backends.tensorrt.driver import PycudaDriver
+
+    task, driver, probes = Task[recipe.task], PycudaDriver(), dict(np.load(folder / PROBES))
+    candidate = _Candidate((folder / PLAN).read_bytes(), driver)
+    signature = Signature(bundle, task)
+    pipeline = Pipeline(driver, candidate, {task: signature})
+    try:
+        np.savez(folder / OUTPUTS, allow_pickle=False, **pipeline.run(task, probes))
+        # Timed at the shape that it was tuned for, and on real values: zeros would run faster.
+        shapes = signature.inputs(recipe.image(recipe.largest))
+        pipeline.run(task, {k: np.resize(probes[k][:1], v.shape) for k, v in shapes.items()})
+        with driver.current():
+            (folder / SECONDS).write_text(str(candidate.seconds_a_batch()))
+    finally:
+        pipeline.close()
+
+
+def main(stage: str, folder: Path) -> int:
+    job = json.loads((folder / JOB).read_bytes())
+    bundle, recipe = open_bundle(Path(job["bundle"])), schema.build(Recipe, job["recipe"])
+    try:
+        if stage == "build":
+            build(folder, bundle, recipe, Path(job["timing_cache"]))
+        else:
+            run(folder, bundle, recipe)
+    except ImportError as error:
+        raise BackendError(one_line(error)) from error
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(lambda: main(sys.argv[1], Path(sys.argv[2]))))

@@ -1,0 +1,127 @@
+"""A build proves itself: of the candidates that match FP32, the fastest is kept."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from engine.backends.tensorrt import trial
+from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
+from engine.backends.tensorrt.recipe import Recipe
+from engine.bundle import Bundle
+from engine.bundle.tasks import Task
+from engine.errors import BackendError
+from engine.support.arrays import Arrays
+
+log = logging.getLogger(__name__)
+
+COMMAND = [sys.executable, "-P", "-m", trial.__name__]
+PROGRESS_SECONDS, PATIENCE_SECONDS = 15.0, 1800.0
+PROBE_SIDES = 192, 256  # where a profile has a range; the CPU has to run these too
+
+
+@dataclass(frozen=True)
+class Finding:
+    fusion: str
+    failure: str | None = None
+    decibels: float = 0.0
+    frames_a_second: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def correct(self) -> bool:
+        return self.failure is None and self.decibels >= LEAST_DECIBELS
+
+    def __str__(self) -> str:
+        if self.failure is not None:
+            return f"{self.fusion} failed ({self.failure})"
+        speed = f"{self.frames_a_second:,.0f} frames/s at {self.decibels:.1f} dB"
+        return f"{self.fusion} {speed}{'' if self.correct else f', under {LEAST_DECIBELS:g}'}"
+
+
+@dataclass(frozen=True)
+class Report:
+    kept: str
+    findings: list[Finding]
+
+    def __str__(self) -> str:
+        return f"kept {self.kept}: {'; '.join(map(str, self.findings))}"
+
+
+def prove(
+    bundle: Bundle, recipe: Recipe, fusions: Sequence[str], timing_cache: Path
+) -> tuple[bytes, Report]:
+    task = Task[recipe.task]
+    sides = np.clip(PROBE_SIDES, recipe.smallest[1:], recipe.largest[1:]).tolist()
+    inputs = probes(bundle, task, sides[0], sides[1], recipe.image_type)
+    expected = reference(bundle, task, inputs)
+    findings, plans = [], {}
+    for fusion in fusions:
+        log.info("building the TensorRT engine %s, %s; this is done once", recipe.name, fusion)
+        with TemporaryDirectory() as name:
+            job = {
+                "bundle": str(bundle.folder.resolve()),
+                "recipe": asdict(replace(recipe, fusion=fusion)),
+                "timing_cache": str(timing_cache),
+            }
+            (folder := Path(name)).joinpath(trial.JOB).write_text(json.dumps(job))
+            np.savez(folder / trial.PROBES, allow_pickle=False, **inputs)
+            if failure := _run_stage("build", folder) or _run_stage("run", folder):
+                findings.append(Finding(fusion, failure))
+            else:
+                findings.append(_score(folder, fusion, expected, recipe.largest[0]))
+                plans[fusion] = (folder / trial.PLAN).read_bytes()
+    if not (correct := [finding for finding in findings if finding.correct]):
+        raise BackendError(
+            f"no correct TensorRT engine for {recipe.name}: {'; '.join(map(str, findings))};"
+            " try another precision or backend"
+        )
+    report = Report(max(correct, key=lambda finding: finding.frames_a_second).fusion, findings)
+    log.log(logging.INFO if correct == findings else logging.WARNING, "%s: %s", recipe.name, report)
+    return plans[report.kept], report
+
+
+def _score(folder: Path, fusion: str, expected: Arrays, batch: int) -> Finding:
+    with np.load(folder / trial.OUTPUTS) as outputs:
+        score = decibels(dict(outputs), expected)
+    speed = batch / float((folder / trial.SECONDS).read_text())
+    return Finding(fusion, None, score, speed, json.loads((folder / trial.WARNINGS).read_bytes()))
+
+
+def _run_stage(stage: str, folder: Path) -> str | None:
+    """Why it failed, if it did."""
+    command, messages = [*COMMAND, stage, str(folder)], folder / "messages"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with messages.open("wb") as sink:
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=environment
+        )
+    try:
+        status = _wait(child)
+    finally:
+        child.kill()
+        child.wait()
+    if status is None:
+        return f"not done after {PATIENCE_SECONDS:.0f} s"
+    last = messages.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+    if status < 0:
+        return f"signal {-status} {last}".strip()
+    return (last or f"status {status}") if status else None
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int | None:
+    start = time.monotonic()
+    while time.monotonic() - start < PATIENCE_SECONDS:
+        try:
+            return child.wait(PROGRESS_SECONDS)
+        except subprocess.TimeoutExpired:
+            log.info("still building, after %.0f s", time.monotonic() - start)
+    return None

@@ -1,0 +1,144 @@
+"""Each network behind the inputs and outputs that docs/bundle.md gives its graph."""
+
+import torch
+from torch import Tensor, nn
+
+from engine.bundle.tasks import Task
+from engine.bundle.trained import TrainedModel
+
+Tensors = dict[str, Tensor]
+
+
+def to_network(image: Tensor) -> Tensor:
+    return (image.float() / 127.5 - 1).permute(0, 3, 1, 2)
+
+
+def to_levels(picture: Tensor) -> Tensor:
+    return (picture * 127.5 + 127.5).permute(0, 2, 3, 1)
+
+
+class ContentGraph(nn.Module):
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        self.content_encoder = model.network.content_encoder
+
+    def forward(self, image: Tensor) -> Tensors:
+        return {"content": self.content_encoder(to_network(image))}
+
+
+class StyleGraph(nn.Module):
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        self.style_encoder = model.network.style_encoder
+
+    def forward(self, image: Tensor) -> Tensors:
+        style, log_variance = self.style_encoder(to_network(image))
+        return {"style": style, "log_variance": log_variance}
+
+
+class GeneratorGraph(nn.Module):
+    def __init__(self, model: TrainedModel, *, frame: bool = True, layers: bool = True) -> None:
+        super().__init__()
+        self.generator = model.network.generator
+        self.frame, self.layers = frame, layers
+
+    def forward(
+        self,
+        content: Tensor,
+        domain: Tensor,
+        style: Tensor,
+        image: Tensor | None = None,
+        present: Tensor | None = None,
+    ) -> Tensors:
+        if image is None:
+            colour = to_levels(self.generator(content, domain, style))
+            outputs = {"frame": _finish(colour)} if self.frame else {}
+            return outputs | ({"colour": colour} if self.layers else {})
+        picture = to_network(image)
+        edit = self.generator(content, domain, style, picture, present)
+        outputs = {"frame": _finish(to_levels(edit.apply(picture)))} if self.frame else {}
+        if self.layers:
+            outputs["colour"] = to_levels(edit.colour)
+            outputs["mask"] = edit.mask.permute(0, 2, 3, 1)
+            outputs["flow"] = edit.flow.permute(0, 2, 3, 1)
+        return outputs
+
+
+def _finish(levels: Tensor) -> Tensor:
+    return levels.round().clamp(0, 255).to(torch.uint8)
+
+
+class DrawingGraph(nn.Module):
+    """The content encoder and the generator as one, giving the frame or else the layers."""
+
+    def __init__(self, model: TrainedModel, *, frame: bool) -> None:
+        super().__init__()
+        self.encoder = ContentGraph(model)
+        self.generator = GeneratorGraph(model, frame=frame, layers=not frame)
+
+    def forward(self, image: Tensor, **vectors: Tensor) -> Tensors:
+        picture = {"image": image} if "present" in vectors else {}
+        return self.generator(**self.encoder(image), **vectors, **picture)
+
+
+class ReaderGraph(nn.Module):
+    def __init__(self, reader: nn.Module) -> None:
+        super().__init__()
+        self.reader = reader
+
+    def forward(self, image: Tensor) -> Tensors:
+        attributes, pose, face = self.reader(to_network(image))
+        return {"present": attributes.sigmoid(), "pose": pose, "face": face.sigmoid()}
+
+
+def graph_modules(model: TrainedModel) -> dict[str, nn.Module]:
+    modules: dict[str, nn.Module] = {
+        "content_encoder": ContentGraph(model),
+        "style_encoder": StyleGraph(model),
+        "generator": GeneratorGraph(model),
+    }
+    if model.reader:
+        modules["reader"] = ReaderGraph(model.reader)
+    return {name: module.eval() for name, module in modules.items()}
+
+
+def task_modules(model: TrainedModel) -> dict[Task, nn.Module]:
+    graphs = graph_modules(model)
+    reading = {Task.READ: graphs["reader"]} if model.reader else {}
+    return reading | {
+        Task.STYLE: graphs["style_encoder"],
+        Task.FRAME: DrawingGraph(model, frame=True).eval(),
+        Task.LAYERS: DrawingGraph(model, frame=False).eval(),
+    }
+
+
+def task_inputs(model: TrainedModel, image: Tensor) -> dict[Task, Tensors]:
+    """`example_inputs`, for each task."""
+    inputs = example_inputs(model, image)
+    drawing = inputs["generator"] | {"image": image}
+    del drawing["content"]
+    return {
+        Task.READ: inputs["reader"],
+        Task.STYLE: inputs["style_encoder"],
+        Task.FRAME: drawing,
+        Task.LAYERS: drawing,
+    }
+
+
+def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:
+    """Inputs for each graph, around a uint8 NHWC batch whose sides suit the network."""
+    config, rng = model.network.config, torch.Generator().manual_seed(0)
+    domain, present = torch.rand(2, len(image), config.domain_dim, generator=rng)
+    drawing = ContentGraph(model)(image) | {
+        "domain": domain.clone(),
+        "style": torch.randn(len(image), config.style_dim, generator=rng),
+    }
+    if config.edits:
+        drawing |= {"image": image, "present": present.clone()}
+    crop = nn.functional.interpolate(image.permute(0, 3, 1, 2), (model.size, model.size))
+    return {
+        "content_encoder": {"image": image},
+        "style_encoder": {"image": image},
+        "generator": drawing,
+        "reader": {"image": crop.permute(0, 2, 3, 1).contiguous()},
+    }

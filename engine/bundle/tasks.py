@@ -1,0 +1,31 @@
+"""What a backend can be asked to compute from a bundle, and the shapes that go in and out."""
+
+from enum import Enum
+from math import prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+
+class Task(Enum):
+    """docs/bundle.md describes each input and output."""
+
+    READ = "image → present, pose, face"
+    STYLE = "image → style, log_variance"
+    FRAME = "image, domain, style[, present] → frame"
+    LAYERS = "image, domain, style[, present] → colour[, mask, flow]"
+
+
+Part = Literal["whole", "content", "generator"]  # of a task that generates
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+
+Layouts = dict[str, Layout]

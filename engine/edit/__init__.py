@@ -1,0 +1,1 @@
+"""A request's options, the batching loop, temporal smoothing and compositing."""
