@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from engine.backends.gpu.backend import tasks_of
-from engine.backends.gpu.libcuda import find_gpu
+from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.recipe import FUSIONS, Recipe
 from engine.bundle import Bundle, open_bundle
 from engine.bundle.tasks import Layout, Task

@@ -18,7 +18,7 @@ from benchmarks.gpu.report import HEADLINE, Timings, markdown
 from benchmarks.gpu.runners import COMPILED, EAGER, PEERS, PLAIN_TENSORRT
 from benchmarks.gpu.timing import Shape, Timing
 from benchmarks.workloads import PAPER, prepare_model
-from engine.backends.gpu.libcuda import find_gpu
+from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.probes import LEAST_DECIBELS
 from engine.errors import BackendError, UsageError
 from engine.support.console import Parser, log, run_command

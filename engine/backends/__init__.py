@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from engine.backends.gpu.libcuda import NoGpuError, find_gpu
+from engine.backends.libcuda import NoGpuError, find_gpu
 from engine.errors import BackendError, UsageError, one_line
 
 if TYPE_CHECKING:

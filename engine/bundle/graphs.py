@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from engine.bundle import Bundle
+from engine.bundle.format import Bundle
 from engine.bundle.tasks import Layout, Layouts, Part, Task
 from engine.errors import BundleError, one_line
 

@@ -13,7 +13,7 @@ from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
-from engine.bundle import WEIGHTS_FILE, Bundle, FaceLayout, Int8Check, Manifest, Spans
+from engine.bundle.format import WEIGHTS_FILE, Bundle, FaceLayout, Int8Check, Manifest, Spans
 from engine.errors import BundleError, one_line
 
 NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from engine import BackendError, Translator, UsageError, backends
-from engine.backends import CPU_BACKENDS, GPU_BACKENDS
-from engine.backends.gpu import libcuda
-from engine.backends.gpu.libcuda import Gpu
+from engine.backends import CPU_BACKENDS, GPU_BACKENDS, libcuda
+from engine.backends.libcuda import Gpu
 from engine.backends.libraries import import_openvino, openvino_core
 from engine.backends.onnxruntime.cpu import ort
 from engine.backends.onnxruntime.gpu import OnnxRuntimeCudaBackend

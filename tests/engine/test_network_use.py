@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from engine import hub
 from engine.backends import CPU_BACKENDS
+from engine.support import hub
 
 ROOT = Path(__file__).parents[2]
 WATCHED_RUN = """

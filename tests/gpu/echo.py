@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from engine.backends.gpu.executor import Pipeline
-from engine.backends.gpu.libcuda import CudaGraph
+from engine.backends.libcuda import CudaGraph
 from engine.backends.tensorrt.driver import PycudaDriver
 from engine.bundle.graphs import Signature
 from engine.bundle.tasks import Task

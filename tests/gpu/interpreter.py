@@ -2,7 +2,7 @@
 
 import os
 
-from engine.backends.gpu.libcuda import find_gpu
+from engine.backends.libcuda import find_gpu
 from engine.errors import BackendError
 
 try:

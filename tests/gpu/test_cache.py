@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from engine.backends.gpu.libcuda import Gpu
+from engine.backends.libcuda import Gpu
 from engine.backends.tensorrt import engine_cache as module
 from engine.backends.tensorrt.engine_cache import EngineCache
 from engine.backends.tensorrt.recipe import Recipe

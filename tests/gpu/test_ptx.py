@@ -13,7 +13,7 @@ pytest.importorskip("triton")
 import triton
 
 from dmit_core.kernels import Variant
-from engine.backends.gpu.libcuda import CudaGraph
+from engine.backends.libcuda import CudaGraph
 from engine.backends.tensorrt.nodes import Plugin
 from engine.backends.tensorrt.ptx import compile_plugin
 from tests.gpu.cases import assert_rounded, exact, operands

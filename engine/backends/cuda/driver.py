@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.cuda import Event, Stream
 
-from engine.backends.gpu.libcuda import DEVICE
+from engine.backends.libcuda import DEVICE
 from engine.errors import BackendError, one_line
 from engine.support.arrays import Array
 

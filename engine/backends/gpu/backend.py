@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from engine.backends.base import Backend
-from engine.backends.gpu.libcuda import DEVICE
+from engine.backends.libcuda import DEVICE
 from engine.bundle import Bundle
 from engine.bundle.graphs import Signature
 from engine.bundle.tasks import Layout, Task

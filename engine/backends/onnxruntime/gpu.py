@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from engine.backends.gpu.backend import DeviceArrays, GpuBackend, device_layout, pieces
-from engine.backends.gpu.libcuda import DEVICE
 from engine.backends.gpu.passes import gpu_graph
+from engine.backends.libcuda import DEVICE
 from engine.backends.onnxruntime.cpu import OnnxRuntimeBackend, ort, session_options
 from engine.bundle import Bundle
 from engine.bundle.tasks import Task

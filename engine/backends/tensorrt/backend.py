@@ -1,7 +1,7 @@
 """TensorRT or TensorRT-RTX, on pycuda. Each engine is built and proved when it is first needed."""
 
 from engine.backends.gpu.executor import PipelinedBackend
-from engine.backends.gpu.libcuda import find_gpu
+from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.driver import PycudaDriver
 from engine.backends.tensorrt.engines import Engines
 from engine.backends.tensorrt.runtime import check_support

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from engine.backends.gpu.libcuda import find_gpu
 from engine.backends.gpu.passes import gpu_graph
+from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.library import NAME, RTX, checked, logger, trt
 from engine.backends.tensorrt.recipe import Recipe
 from engine.bundle import Bundle

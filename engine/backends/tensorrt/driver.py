@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 
-from engine.backends.gpu.libcuda import DEVICE
 from engine.backends.gpu.protocols import Buffer
+from engine.backends.libcuda import DEVICE
 from engine.errors import BackendError, one_line
 from engine.support.arrays import Array
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 import dmit_core
 from dmit_core.schema import build
-from engine.backends.gpu.libcuda import Gpu
+from engine.backends.libcuda import Gpu
 from engine.backends.tensorrt.recipe import Recipe
 from engine.backends.tensorrt.validation import Report
 from engine.bundle import Bundle

@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from engine.backends.gpu.libcuda import find_gpu
 from engine.backends.gpu.protocols import Driver, Slots
+from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.builder import why_no_plugin
 from engine.backends.tensorrt.engine_cache import EngineCache, Proven
 from engine.backends.tensorrt.library import NAME

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-from engine.backends.gpu.libcuda import CudaGraph, Gpu
 from engine.backends.gpu.protocols import Driver, Slots
+from engine.backends.libcuda import CudaGraph, Gpu
 from engine.backends.tensorrt.library import NAME, RTX, checked, logger, trt
 from engine.errors import BackendError
 
