@@ -1,4 +1,4 @@
-"""From a checkpoint to a bundle that has proved itself."""
+"""Turns a checkpoint into a bundle that is validated against PyTorch."""
 
 import json
 from dataclasses import replace
@@ -9,7 +9,7 @@ from dmit_core.checkpoint import TRANSLATOR_FILE
 from dmit_core.domains import GROUP, check_domain_names
 from engine.bundle import (
     MANIFEST_FILE,
-    SPANS_FILE,
+    RANGES_FILE,
     Bundle,
     bundled_models,
     open_bundle,
@@ -93,8 +93,8 @@ def write_bundle(
         if calibration:
             from export.calibrate import calibrate  # a GPU machine may have no OpenVINO
 
-            spans, check = calibrate(model, bundle, calibration)
-            bundle = _describe(replace(model, spans=spans, int8=check), staged)
+            ranges, check = calibrate(model, bundle, calibration)
+            bundle = _describe(replace(model, spans=ranges, int8=check), staged)
         # File by file, so that whatever else the user keeps in an old bundle stays.
         folder.mkdir(parents=True, exist_ok=True)
         for file in [*bundle.manifest.files, MANIFEST_FILE]:
@@ -103,6 +103,6 @@ def write_bundle(
 
 
 def _describe(model: TrainedModel, folder: Path) -> Bundle:
-    (folder / SPANS_FILE).write_text(json.dumps(model.spans, separators=(",", ":")) + "\n")
+    (folder / RANGES_FILE).write_text(json.dumps(model.spans, separators=(",", ":")) + "\n")
     write_manifest(folder, model.manifest())
     return replace(open_bundle(folder), identity=None)

@@ -1,6 +1,6 @@
 """Makes a group's edits stronger or fainter for good, by scaling the weights that read its domains.
 
-A critic is content with the faintest real example of a domain. People expect a plain one.
+A discriminator accepts the faintest real example of a domain, but people expect an obvious one.
 """
 
 import copy

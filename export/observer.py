@@ -30,7 +30,7 @@ class Observer(Backend):
         ]
 
     def spans(self, headroom: float) -> Spans:
-        """A picture's own range is known, and needs none."""
+        """The calibration ranges, widened by `headroom` except for a picture's, which is known."""
         widened = {
             name: ends if ends.shape[1] == PICTURE_CHANNELS else ends + (headroom - 1) * outward
             for name, ends in self._ends.items()

@@ -13,14 +13,14 @@ from engine.errors import BundleError, UsageError, one_line
 
 FORMAT_VERSION = 1
 MANIFEST_FILE, WEIGHTS_FILE = "manifest.json", "weights.safetensors"
-SPANS_FILE = "int8.json"
+RANGES_FILE = "int8.json"
 BUNDLED_MODELS = Path(__file__).parents[1] / "models"
 SAMPLE = Path(__file__).parents[1] / "sample.jpg"
 
 MAX_DIMENSION = 4096
 INT8_PSNR, INT8_ACCURACY = 38.0, 0.01  # what `auto` asks of INT8
 
-# For each convolution that runs in INT8, its input's lowest and highest value in each channel.
+# Calibration ranges: for each INT8 convolution, the lowest and highest input in each channel.
 Spans = dict[str, list[list[float]]]
 
 
@@ -87,8 +87,8 @@ class Manifest:
     @property
     def files(self) -> list[str]:
         graphs = ["content_encoder", "style_encoder", "generator"] + ["reader"] * bool(self.face)
-        spans = [SPANS_FILE] if self.int8 else []
-        return [WEIGHTS_FILE, *(f"{graph}.onnx" for graph in graphs), *spans]
+        ranges = [RANGES_FILE] if self.int8 else []
+        return [WEIGHTS_FILE, *(f"{graph}.onnx" for graph in graphs), *ranges]
 
 
 @dataclass(frozen=True)
@@ -121,10 +121,10 @@ def open_bundle(model: str | Path) -> Bundle:
         for name in manifest.files:
             if _sha256(folder / name) != checksums.get(name):
                 raise ValueError("its checksum is not the manifest's")
-        spans = json.loads((folder / SPANS_FILE).read_bytes()) if manifest.int8 else {}
+        ranges = json.loads((folder / RANGES_FILE).read_bytes()) if manifest.int8 else {}
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise BundleError(f"bundle {folder} is damaged: {name}: {one_line(error)}") from error
-    return Bundle(folder, manifest, spans, identity)
+    return Bundle(folder, manifest, ranges, identity)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -68,7 +68,7 @@ def _finish(levels: Tensor) -> Tensor:
     return levels.round().clamp(0, 255).to(torch.uint8)
 
 
-class DrawingGraph(nn.Module):
+class TranslationGraph(nn.Module):
     """The content encoder and the generator as one, giving the frame or else the layers."""
 
     def __init__(self, model: TrainedModel, *, frame: bool) -> None:
@@ -107,21 +107,21 @@ def task_modules(model: TrainedModel) -> dict[Task, nn.Module]:
     reading = {Task.READ: graphs["reader"]} if model.reader else {}
     return reading | {
         Task.STYLE: graphs["style_encoder"],
-        Task.FRAME: DrawingGraph(model, frame=True).eval(),
-        Task.LAYERS: DrawingGraph(model, frame=False).eval(),
+        Task.FRAME: TranslationGraph(model, frame=True).eval(),
+        Task.LAYERS: TranslationGraph(model, frame=False).eval(),
     }
 
 
 def task_inputs(model: TrainedModel, image: Tensor) -> dict[Task, Tensors]:
     """`example_inputs`, for each task."""
     inputs = example_inputs(model, image)
-    drawing = inputs["generator"] | {"image": image}
-    del drawing["content"]
+    generating = inputs["generator"] | {"image": image}
+    del generating["content"]
     return {
         Task.READ: inputs["reader"],
         Task.STYLE: inputs["style_encoder"],
-        Task.FRAME: drawing,
-        Task.LAYERS: drawing,
+        Task.FRAME: generating,
+        Task.LAYERS: generating,
     }
 
 
@@ -129,16 +129,16 @@ def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:
     """Inputs for each graph, around a uint8 NHWC batch whose sides suit the network."""
     config, rng = model.network.config, torch.Generator().manual_seed(0)
     domain, present = torch.rand(2, len(image), config.domain_dim, generator=rng)
-    drawing = ContentGraph(model)(image) | {
+    generating = ContentGraph(model)(image) | {
         "domain": domain.clone(),
         "style": torch.randn(len(image), config.style_dim, generator=rng),
     }
     if config.edits:
-        drawing |= {"image": image, "present": present.clone()}
+        generating |= {"image": image, "present": present.clone()}
     crop = nn.functional.interpolate(image.permute(0, 3, 1, 2), (model.size, model.size))
     return {
         "content_encoder": {"image": image},
         "style_encoder": {"image": image},
-        "generator": drawing,
+        "generator": generating,
         "reader": {"image": crop.permute(0, 2, 3, 1).contiguous()},
     }

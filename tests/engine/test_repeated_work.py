@@ -16,15 +16,15 @@ def blobs(tmp_path, monkeypatch):
     return lambda: sorted(tmp_path.glob("dmit/openvino/*.blob"))
 
 
-def draw(bundle, size=32, **settings):
+def translate(bundle, size=32, **settings):
     with Translator(bundle, backend="openvino", **settings) as translator:
         return translator.translate(noise(size, size, 3), domain="winter")
 
 
 def test_a_warm_run_compiles_nothing_and_gives_the_same(tiny_bundle, blobs, monkeypatch):
-    cold = draw(tiny_bundle)
+    cold = translate(tiny_bundle)
     monkeypatch.setattr(openvino.OpenVinoBackend, "_compile", pytest.fail)
-    assert (draw(tiny_bundle) == cold).all() and len(blobs()) == 2
+    assert (translate(tiny_bundle) == cold).all() and len(blobs()) == 2
 
 
 def test_a_warm_command_does_not_import_onnx(blobs, tmp_path):
@@ -35,7 +35,7 @@ def test_a_warm_command_does_not_import_onnx(blobs, tmp_path):
 
 
 def test_a_damaged_cache_rebuilds_itself(tiny_bundle, blobs):
-    cold = draw(tiny_bundle)
+    cold = translate(tiny_bundle)
     cut, flipped = blobs()
     cut.write_bytes(cut.read_bytes()[:1000])
     content = bytearray(flipped.read_bytes())
@@ -43,21 +43,21 @@ def test_a_damaged_cache_rebuilds_itself(tiny_bundle, blobs):
         len(content) // 2 - len(content) // 3
     )
     flipped.write_bytes(content)
-    assert (draw(tiny_bundle) == cold).all()
+    assert (translate(tiny_bundle) == cold).all()
     assert cut.stat().st_size > 1000 and flipped.read_bytes() != content
 
 
 def test_the_cache_is_bounded(tiny_bundle, blobs, monkeypatch):
-    draw(tiny_bundle)
+    translate(tiny_bundle)
     first = blobs()
     monkeypatch.setattr(compiled_cache, "MAX_BYTES", sum(b.stat().st_size for b in first) + 2000)
-    draw(tiny_bundle, 48)
+    translate(tiny_bundle, 48)
     assert len(blobs()) == 2 and not set(first) & set(blobs())
 
 
 def test_a_cache_that_cannot_be_written_is_named(tiny_bundle, blobs, tmp_path, caplog):
     (tmp_path / "dmit").write_text("a file")
-    assert draw(tiny_bundle).shape == (32, 32, 3)
+    assert translate(tiny_bundle).shape == (32, 32, 3)
     assert caplog.text.count("compiled graphs cannot be kept") == 1
 
 

@@ -17,17 +17,17 @@ def faces():
     return read_checkpoint("faces")
 
 
-def draw(model, domain, present):
+def generate(model, domain, present):
     return model.network.translate(IMAGE, domain[None], STYLE, present[None])
 
 
 def test_a_face_model_takes_one_groups_change_for_a_larger_one(faces):
     stronger, (smile, neutral, black, blond) = emphasise(faces, ["hair=1.5"]), torch.eye(12)[:4]
-    expected = draw(faces, blond, blond - 1.5 * (blond - black))
-    torch.testing.assert_close(draw(stronger, blond, black), expected, atol=1e-3, rtol=0)
-    assert (draw(faces, blond, black) - expected).abs().max() > 0.02
+    expected = generate(faces, blond, blond - 1.5 * (blond - black))
+    torch.testing.assert_close(generate(stronger, blond, black), expected, atol=1e-3, rtol=0)
+    assert (generate(faces, blond, black) - expected).abs().max() > 0.02
     for request in [(smile, neutral), (blond, blond)]:
-        assert torch.equal(draw(stronger, *request), draw(faces, *request))
+        assert torch.equal(generate(stronger, *request), generate(faces, *request))
     assert faces.int8 and not stronger.int8 and not stronger.spans
 
 
@@ -35,8 +35,8 @@ def test_a_face_model_takes_one_groups_change_for_a_larger_one(faces):
 def test_other_models_domains_move_apart(tiny_bundle, edits):
     model = read_checkpoint("seasons" if edits else str(tiny_bundle))
     stronger = emphasise(model, [f"{group}=2" for group in model.groups])
-    expected = draw(model, torch.tensor([-0.5, 1.5]), torch.zeros(2))
-    result = draw(stronger, torch.tensor([0.0, 1.0]), torch.zeros(2))
+    expected = generate(model, torch.tensor([-0.5, 1.5]), torch.zeros(2))
+    result = generate(stronger, torch.tensor([0.0, 1.0]), torch.zeros(2))
     torch.testing.assert_close(result, expected, atol=1e-3, rtol=0)
 
 

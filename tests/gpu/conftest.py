@@ -45,5 +45,5 @@ def gpu_backend(gpu, request):
 
 @pytest.fixture(scope="session")
 def bundles(tiny_bundle):
-    """One that redraws and reflects, as the paper's does, and one that edits."""
+    """One that generates whole pictures and reflects, as the paper's does, and one that edits."""
     return {"tiny": open_bundle(tiny_bundle), "faces": open_bundle("faces")}

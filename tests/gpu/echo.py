@@ -1,10 +1,10 @@
-"""The pipeline on the real pycuda driver, with a CUDA graph that hands the picture back."""
+"""The executor on the real pycuda driver, with a CUDA graph that hands the picture back."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from engine.backends.gpu.executor import Pipeline
+from engine.backends.gpu.executor import Executor
 from engine.backends.libcuda import CudaGraph
 from engine.backends.tensorrt.driver import PycudaDriver
 from engine.bundle.graphs import Signature
@@ -36,11 +36,11 @@ def check_echo(bundle):
         count = 1 + seed % 5
         image = np.random.default_rng(seed).integers(0, 256, (count, 1080, 1920, 3), np.uint8)
         vectors = {"domain": np.zeros((count, 2)), "style": np.zeros((count, 8))}
-        return (pipeline.run(Task.FRAME, {"image": image} | vectors)["frame"] == image).all()
+        return (executor.run(Task.FRAME, {"image": image} | vectors)["frame"] == image).all()
 
-    pipeline = Pipeline(PycudaDriver(), EchoCompiler(), {Task.FRAME: Signature(bundle, Task.FRAME)})
+    executor = Executor(PycudaDriver(), EchoCompiler(), {Task.FRAME: Signature(bundle, Task.FRAME)})
     try:
         with ThreadPoolExecutor(4) as threads:
             assert all(threads.map(echoes, range(20)))
     finally:
-        pipeline.close()
+        executor.close()

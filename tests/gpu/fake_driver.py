@@ -1,4 +1,4 @@
-"""Stands for the CUDA driver, to test our own ordering. It proves nothing about a GPU.
+"""Stands for the CUDA driver, to test our own ordering. It shows nothing about a GPU.
 
 A stream runs nothing until someone waits for it, and then no more than was waited for. So a wait
 that is missing gives stale data every time, where a GPU would give it now and then.
@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from engine.backends import open_backend
-from engine.backends.gpu.executor import PipelinedBackend
+from engine.backends.gpu.executor import ExecutorBackend
 
 _running = threading.RLock()
 
@@ -139,7 +139,7 @@ class CpuProgram:
         self.closed = True
 
 
-class BackendOnFakeDriver(PipelinedBackend):
+class BackendOnFakeDriver(ExecutorBackend):
     device = "cpu"
 
     class Compiler:

@@ -15,8 +15,8 @@ from engine.backends.gpu.backend import largest_batch, tasks_of
 from engine.backends.gpu.executor import padded_batch
 from engine.backends.gpu.passes import gpu_graph
 from engine.backends.tensorrt.builder import build, build_model
-from engine.backends.tensorrt.engines import candidates
-from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.compiler import candidates
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle.graphs import Signature
 from engine.bundle.tasks import Layout, Task
 from export.tensorrt import main
@@ -25,9 +25,9 @@ from tests.gpu.interpreter import GPU, NO_GPU
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def recipe(bundle, task, sides=None, image_type="uint8", precision="fp16"):
+def spec(bundle, task, sides=None, image_type="uint8", precision="fp16"):
     image = Layout((1, *(sides or [bundle.manifest.size] * 2), 3), np.dtype(image_type))
-    return Recipe.covering(task, image, bundle.manifest, precision)
+    return EngineSpec.covering(task, image, bundle.manifest, precision)
 
 
 @pytest.mark.parametrize("model", ["tiny", "faces"])
@@ -38,7 +38,7 @@ def recipe(bundle, task, sides=None, image_type="uint8", precision="fp16"):
 def test_every_task_builds_without_a_warning(bundles, model, sides, image_type, precision):
     bundle = bundles[model]
     for task in tasks_of(bundle):
-        wanted = recipe(bundle, task, None if task is Task.READ else sides, image_type, precision)
+        wanted = spec(bundle, task, None if task is Task.READ else sides, image_type, precision)
         plan, warnings = build(bundle, wanted, capabilities=[80, 89])
         assert len(plan) > 10_000 and warnings == []
 
@@ -46,7 +46,7 @@ def test_every_task_builds_without_a_warning(bundles, model, sides, image_type, 
 def test_an_fp16_engine_saves_two_bytes_a_weight(bundles):
     bundle = bundles["faces"]
     half, full = (
-        len(build(bundle, recipe(bundle, Task.LAYERS, precision=p), capabilities=[89]).plan)
+        len(build(bundle, spec(bundle, Task.LAYERS, precision=p), capabilities=[89]).plan)
         for p in ("fp16", "fp32")
     )
     graph = gpu_graph(bundle, Task.LAYERS, np.dtype(np.uint8), "fp32").graph
@@ -69,15 +69,17 @@ def test_mixed_types_and_a_bad_profile_are_reported(bundles):
 
 
 @given(st.integers(4, 1024), st.integers(4, 1024), st.integers(1, 32))
-def test_a_profile_covers_every_batch_that_is_sent_to_it(bundles, rows, columns, count):
+def test_an_optimization_profile_covers_every_batch_that_is_sent_to_it(
+    bundles, rows, columns, count
+):
     sides = 4 * rows, 4 * columns
     shape = padded_batch(min(count, largest_batch(*sides))), *sides
-    wanted = recipe(bundles["tiny"], Task.FRAME, sides)
+    wanted = spec(bundles["tiny"], Task.FRAME, sides)
     assert np.all(np.less_equal(wanted.smallest, shape) & np.less_equal(shape, wanted.largest))
 
 
 def test_the_plugin_is_tried_wherever_it_can_be(bundles, monkeypatch):
-    wanted = recipe(bundles["faces"], Task.LAYERS)
+    wanted = spec(bundles["faces"], Task.LAYERS)
     assert candidates(wanted) == ["native"]
     monkeypatch.setattr("engine.backends.tensorrt.builder.RTX", False)
     assert candidates(wanted) == ["plugin", "native"]
@@ -87,7 +89,7 @@ def test_the_plugin_is_tried_wherever_it_can_be(bundles, monkeypatch):
     assert candidates(replace(wanted, task="READ")) == ["native"]
 
 
-def test_the_command_builds_for_other_gpus_and_says_that_it_proved_nothing(tmp_path, capsys):
+def test_the_command_builds_for_other_gpus_and_says_that_it_validated_nothing(tmp_path, capsys):
     arguments = ["--capability", "86", "-o", str(tmp_path)]
     assert main(arguments) == 0
     names = {f"{task}-128x128-uint8-fp16.engine" for task in ("read", "style", "frame", "layers")}

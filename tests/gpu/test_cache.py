@@ -9,13 +9,13 @@ import pytest
 from engine.backends.libcuda import Gpu
 from engine.backends.tensorrt import engine_cache as module
 from engine.backends.tensorrt.engine_cache import EngineCache
-from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.backends.tensorrt.validation import Finding, Report
 from engine.bundle import open_bundle
 
 GPU, LIBRARY = Gpu("a GPU", 89), "TensorRT 11.1"
-RECIPE = Recipe("FRAME", "uint8", "fp16", "auto", (1, 128, 128), (32, 128, 128))
-PROVEN = (
+SPEC = EngineSpec("FRAME", "uint8", "fp16", "auto", (1, 128, 128), (32, 128, 128))
+VALIDATED = (
     b"a plan",
     Report("native", [Finding("plugin", "signal 11"), Finding("native", None, 50, 9)]),
 )
@@ -27,10 +27,10 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "dmit" / "tensorrt"
 
 
-def builds(bundle, recipe=RECIPE, library=LIBRARY, gpu=GPU):
+def builds(bundle, spec=SPEC, library=LIBRARY, gpu=GPU):
     calls = []
-    found = EngineCache(bundle, library, gpu).get(recipe, lambda: calls.append(1) or PROVEN)
-    assert found == PROVEN
+    found = EngineCache(bundle, library, gpu).get(spec, lambda: calls.append(1) or VALIDATED)
+    assert found == VALIDATED
     return bool(calls)
 
 
@@ -42,7 +42,7 @@ def test_an_engine_is_built_once_for_each_thing_that_it_depends_on(bundles, monk
     assert builds(bundle, library="TensorRT 11.2")
     assert builds(bundle, gpu=Gpu("another GPU", 89))
     for change in ({"fusion": "native"}, {"precision": "fp32"}, {"largest": (8, 128, 128)}):
-        assert builds(bundle, replace(RECIPE, **change))
+        assert builds(bundle, replace(SPEC, **change))
     monkeypatch.setattr(module, "version", lambda _: "another Triton")
     assert builds(bundle)
 
@@ -58,9 +58,9 @@ def test_a_damaged_entry_is_rebuilt(bundles, folder, suffix, content):
 
 def test_an_entry_from_another_gpu_is_not_taken_under_our_name(bundles):
     ours, theirs = (EngineCache(bundles["faces"], LIBRARY, gpu) for gpu in (GPU, Gpu("other", 90)))
-    theirs.get(RECIPE, lambda: PROVEN)
+    theirs.get(SPEC, lambda: VALIDATED)
     for suffix in (".engine", ".json"):
-        theirs.path(RECIPE).with_suffix(suffix).rename(ours.path(RECIPE).with_suffix(suffix))
+        theirs.path(SPEC).with_suffix(suffix).rename(ours.path(SPEC).with_suffix(suffix))
     assert builds(bundles["faces"]) and ours.timings != theirs.timings
 
 
@@ -69,7 +69,7 @@ def test_an_interrupted_build_leaves_no_engine_and_no_lock_held(bundles, folder)
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        EngineCache(bundles["faces"], LIBRARY, GPU).get(RECIPE, interrupt)
+        EngineCache(bundles["faces"], LIBRARY, GPU).get(SPEC, interrupt)
     assert {path.suffix for path in folder.iterdir()} <= {".lock"}
     assert builds(bundles["faces"])
 
@@ -77,7 +77,7 @@ def test_an_interrupted_build_leaves_no_engine_and_no_lock_held(bundles, folder)
 def test_of_two_processes_one_builds_and_the_other_waits(bundles, monkeypatch):
     code = """
 from tests.gpu.test_cache import *
-EngineCache(open_bundle("faces"), LIBRARY, GPU).get(RECIPE, lambda: input("building\\n") or PROVEN)
+EngineCache(open_bundle("faces"), LIBRARY, GPU).get(SPEC, lambda: input("building\\n") or VALIDATED)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(

@@ -120,8 +120,8 @@ def test_the_cuda_backends_modules_equal_the_bundles(device, bundles, model, tas
     assert decibels(results, reference(bundle, task, inputs)) >= LEAST_DECIBELS
 
 
-def test_the_reference_is_steady_on_flat_frames(bundles):
-    """A norm multiplies the noise of a flat layer by 316, so an unsteady one would fail engines."""
+def test_the_reference_is_stable_on_flat_frames(bundles):
+    """A norm multiplies the noise of a flat layer by 316, so an unstable one would fail engines."""
     for bundle in bundles.values():
         inputs = probes(bundle, Task.LAYERS, 64, 64)
         with closing(open_backend(bundle, "onnxruntime", "fp32")[1]) as other:

@@ -7,7 +7,7 @@ from dmit_core.norm import LINEAR
 from engine.backends.cuda.compiler import TorchCompiler
 from engine.backends.cuda.driver import TorchDriver
 from engine.backends.cuda.passes import make_fast
-from engine.backends.gpu.executor import PipelinedBackend
+from engine.backends.gpu.executor import ExecutorBackend
 from engine.bundle import Bundle
 from engine.bundle.trained import read_bundle
 from engine.errors import BackendError, one_line
@@ -15,7 +15,7 @@ from engine.errors import BackendError, one_line
 TYPES = {"fp16": torch.float16, "fp32": torch.float32}
 
 
-class CudaBackend(PipelinedBackend):
+class CudaBackend(ExecutorBackend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
         super().__init__(bundle, precision)
         if not torch.cuda.is_available():

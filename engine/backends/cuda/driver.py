@@ -1,4 +1,4 @@
-"""The pipeline's `Driver`, on PyTorch."""
+"""The executor's `Driver`, on PyTorch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -52,7 +52,7 @@ def padded_batch(count: int) -> int:
     return min(power_of_two_from(count), count + -count % 8)
 
 
-class Pipeline:
+class Executor:
     def __init__(
         self, driver: Driver, compiler: Compiler, signatures: dict[Task, Signature]
     ) -> None:
@@ -198,17 +198,19 @@ def _pixels(image: Layout) -> int:
     return prod(image.shape[:3])
 
 
-class PipelinedBackend(GpuBackend):
+class ExecutorBackend(GpuBackend):
+    """A backend that runs through an `Executor`, given its own driver and compiler."""
+
     def start(self, driver: Driver, compiler: Compiler) -> None:
-        self._pipeline = Pipeline(driver, compiler, self.signatures)
-        self.stream = self._pipeline.stream
-        self._close = weakref.finalize(self, self._pipeline.close)
+        self._executor = Executor(driver, compiler, self.signatures)
+        self.stream = self._executor.stream
+        self._close = weakref.finalize(self, self._executor.close)
 
     def run(self, task: Task, inputs: Arrays) -> Arrays:
-        return self._pipeline.run(task, inputs)
+        return self._executor.run(task, inputs)
 
     def enqueue(self, task: Task, inputs: DeviceArrays, outputs: DeviceArrays) -> None:
-        self._pipeline.enqueue(task, inputs, outputs)
+        self._executor.enqueue(task, inputs, outputs)
 
     def close(self) -> None:
         self.stream = None

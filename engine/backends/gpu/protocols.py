@@ -1,4 +1,4 @@
-"""What the pipeline needs of CUDA. pycuda and PyTorch each provide it."""
+"""What the executor needs of CUDA. pycuda and PyTorch each provide it."""
 
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol

@@ -149,8 +149,8 @@ class OpenVinoBackend(Backend):
         model = self._core.read_model(graph.SerializeToString())
         names = _input_names(model) & inputs.keys()
         model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
-        spans = self._bundle.spans if self.precision == "int8" else None
-        rewrite_layers(model, self._floats, spans)
+        ranges = self._bundle.spans if self.precision == "int8" else None
+        rewrite_layers(model, self._floats, ranges)
         return self._core.compile_model(model, "CPU", config)
 
     def close(self) -> None:

@@ -16,19 +16,19 @@ ov = import_openvino()
 ops = ov.opset13
 
 LEVELS, WEIGHT_PEAK = 256, 127
-LEAST_SPAN = 1e-6  # of a channel that was dead in calibration
+MIN_RANGE = 1e-6  # of a channel that was dead in calibration
 
 
-def convolution(x: Any, kernel: Array, span: Array, stride: int, pads: list[int]) -> Any:
-    """`span` is each input channel's lowest and highest value. `pads` are zeros, on both sides."""
-    low, high = span
+def convolution(x: Any, kernel: Array, value_range: Array, stride: int, pads: list[int]) -> Any:
+    """`value_range` is each input channel's calibration range. `pads` adds zeros on both sides."""
+    low, high = value_range
     first_level = 0
     if any(pads) and low.min() >= 0:  # the padding is level 0, which then has to mean zero
         low = np.zeros_like(low)
     elif any(pads):
         high = np.maximum(high, -low)
         first_level, low = -LEVELS // 2, -high * LEVELS / (LEVELS - 2)
-    high = np.maximum(high, low + LEAST_SPAN)
+    high = np.maximum(high, low + MIN_RANGE)
     step = (high - low) / (LEVELS - 1)
 
     folded = kernel * step[:, None, None]
@@ -62,7 +62,7 @@ def _levels(x: Any, low: Array, high: Array, first: int) -> Any:
 def is_exact() -> bool:
     """A CPU without VNNI adds pairs of products in 16 bits, where large ones overflow."""
     full = np.full((1, 32, 4, 4), LEVELS - 1, np.float32)
-    x, span = ops.parameter(full.shape, np.float32), np.array([[0] * 32, [LEVELS - 1] * 32])
-    y = convolution(x.output(0), np.ones((32, 32, 3, 3), np.float32), span, 1, [0, 0])
+    x, value_range = ops.parameter(full.shape, np.float32), np.array([[0] * 32, [LEVELS - 1] * 32])
+    y = convolution(x.output(0), np.ones((32, 32, 3, 3), np.float32), value_range, 1, [0, 0])
     sums = openvino_core().compile_model(ov.Model([y], [x]), "CPU")(full)[0]
     return bool(np.allclose(sums, 32 * 9 * (LEVELS - 1), rtol=0.01))

@@ -34,31 +34,31 @@ _PATCH_IN = _on_both_axes(np.linalg.inv(_powers(PATCH)).T)
 _TILE_OUT = _on_both_axes(_powers(TILE).T)
 
 
-def rewrite_layers(model: Any, precision: str, spans: Spans | None = None) -> None:
-    """Those that `spans` names, by their weights, also go to INT8."""
+def rewrite_layers(model: Any, precision: str, ranges: Spans | None = None) -> None:
+    """A convolution whose weight has a calibration range in `ranges` is also quantized to INT8."""
     for node in model.get_ordered_ops():
         if node.get_type_name() in ("Convolution", "ConvolutionBackpropData"):
             name = node.input_value(1).get_node().get_friendly_name().removeprefix(ENCODER)
-            _rewrite(node, precision, np.array(spans[name]) if spans and name in spans else None)
+            _rewrite(node, precision, np.array(ranges[name]) if ranges and name in ranges else None)
         elif node.get_type_name() == "Interpolate":
             *_, height, width = node.output(0).shape
             node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
     model.validate_nodes_and_infer_types()
 
 
-def _rewrite(node: Any, precision: str, span: Array | None) -> None:
+def _rewrite(node: Any, precision: str, value_range: Array | None) -> None:
     x, y, kernel = node.input_value(0), node.output(0), node.input_value(1).get_node().data
     stride, pads = node.get_strides()[0], list(node.get_pads_begin())
     (outputs, inputs, side, _), (_, _, height, width) = kernel.shape, y.shape
     users = [port.get_node() for port in y.get_target_inputs()]
 
     def convolution(kernel: Array, stride: int) -> Any:
-        if span is not None:
-            return int8.convolution(x, kernel, span, stride, pads)
+        if value_range is not None:
+            return int8.convolution(x, kernel, value_range, stride, pads)
         return ops.convolution(x, ops.constant(kernel), [stride] * 2, pads, pads, [1, 1])
 
     if node.get_type_name() == "ConvolutionBackpropData":
-        if span is not None:
+        if value_range is not None:
             y.replace(_interleaved(convolution(_four_phases(kernel), 1)).output(0))
     elif stride == 1 and [user.get_type_name() for user in users] == ["AvgPool"]:
         pooled = convolution(np.mean(_shifted_by_one(kernel), axis=0), 2)
@@ -67,7 +67,7 @@ def _rewrite(node: Any, precision: str, span: Array | None) -> None:
         # Three channels leave most vector lanes idle; four pixels' worth fills them.
         blocks = convolution(np.concatenate(_shifted_by_one(kernel)), 2)
         y.replace(ops.depth_to_space(blocks, "blocks_first", 2).output(0))
-    elif span is not None:
+    elif value_range is not None:
         y.replace(convolution(kernel, stride).output(0))
     elif (
         precision == "fp32"  # the transforms would multiply a half type's rounding error

@@ -1,1 +1,1 @@
-"""Builds, proves, caches and runs TensorRT engines. Importing this package loads no library."""
+"""Builds, validates, caches and runs TensorRT engines. Importing this package loads no library."""

@@ -1,17 +1,17 @@
-"""TensorRT or TensorRT-RTX, on pycuda. Each engine is built and proved when it is first needed."""
+"""TensorRT or TensorRT-RTX, on pycuda. Each engine is built and validated when it is first needed."""
 
-from engine.backends.gpu.executor import PipelinedBackend
+from engine.backends.gpu.executor import ExecutorBackend
 from engine.backends.libcuda import find_gpu
+from engine.backends.tensorrt.compiler import TensorRtCompiler
 from engine.backends.tensorrt.driver import PycudaDriver
-from engine.backends.tensorrt.engines import Engines
 from engine.backends.tensorrt.runtime import check_support
 from engine.bundle import Bundle
 
 
-class TensorRtBackend(PipelinedBackend):
+class TensorRtBackend(ExecutorBackend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
         super().__init__(bundle, precision)
         driver = PycudaDriver()
         with driver.current():
             check_support(find_gpu())
-        self.start(driver, Engines(bundle, self.precision, driver))
+        self.start(driver, TensorRtCompiler(bundle, self.precision, driver))

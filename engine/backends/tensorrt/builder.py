@@ -11,7 +11,7 @@ import onnx
 from engine.backends.gpu.passes import gpu_graph
 from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.library import NAME, RTX, checked, logger, trt
-from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle
 from engine.bundle.graphs import Signature
 from engine.bundle.tasks import Layouts, Task
@@ -24,27 +24,27 @@ class Built(NamedTuple):
     warnings: list[str]
 
 
-def why_no_plugin(recipe: Recipe) -> str | None:
+def why_no_plugin(spec: EngineSpec) -> str | None:
     if RTX:
         return "TensorRT-RTX takes no plugins"
-    if recipe.precision != "fp16":
+    if spec.precision != "fp16":
         return "the plugin is for fp16"
-    if recipe.task == Task.READ.name:
+    if spec.task == Task.READ.name:
         return "the reader has no norm to fuse"
     return None
 
 
 def build(
     bundle: Bundle,
-    recipe: Recipe,
+    spec: EngineSpec,
     timing_cache: Path | None = None,
     capabilities: Sequence[int] = (),
 ) -> Built:
     """For the GPU at hand; or on TensorRT-RTX, which needs none, for those `capabilities`."""
-    task, image_type = Task[recipe.task], np.dtype(recipe.image_type)
-    graph = partial(gpu_graph, bundle, task, image_type, recipe.precision)
-    if recipe.fusion == "plugin":
-        if reason := why_no_plugin(recipe):
+    task, image_type = Task[spec.task], np.dtype(spec.image_type)
+    graph = partial(gpu_graph, bundle, task, image_type, spec.precision)
+    if spec.fusion == "plugin":
+        if reason := why_no_plugin(spec):
             raise UsageError(reason)
         from engine.backends.tensorrt.nodes import Plugin, insert_plugins
         from engine.backends.tensorrt.plugin import register
@@ -56,9 +56,7 @@ def build(
     else:
         model = graph()
     signature = Signature(bundle, task)
-    smallest, largest = (
-        signature.inputs(recipe.image(s)) for s in (recipe.smallest, recipe.largest)
-    )
+    smallest, largest = (signature.inputs(spec.image(s)) for s in (spec.smallest, spec.largest))
     return build_model(model, smallest, largest, timing_cache, capabilities)
 
 
@@ -78,8 +76,8 @@ def build_model(
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     for name, (shape, _) in largest.items():
         profile.set_shape(name, smallest[name].shape, shape, shape)
-    if largest:  # a graph of one fixed shape has no profile
-        checked(config.add_optimization_profile(profile) >= 0, "take the shape profile")
+    if largest:  # a graph of one fixed shape needs no optimization profile
+        checked(config.add_optimization_profile(profile) >= 0, "add the optimization profile")
     if RTX:  # it times nothing as it builds, and has no use for a timing cache
         _set_capabilities(config, capabilities)
         timing_cache = None

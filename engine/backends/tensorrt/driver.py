@@ -1,4 +1,4 @@
-"""The pipeline's `Driver`, on pycuda."""
+"""The executor's `Driver`, on pycuda."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

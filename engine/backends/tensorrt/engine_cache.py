@@ -1,4 +1,4 @@
-"""Keeps proven engines, each beside a record of what it was built from and what its proof found."""
+"""Keeps validated engines, each beside a record of what it was built from and what its validation found."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 import dmit_core
 from dmit_core.schema import build
 from engine.backends.libcuda import Gpu
-from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.backends.tensorrt.validation import Report
 from engine.bundle import Bundle
 from engine.support.atomic import atomic_output
@@ -22,7 +22,7 @@ from engine.support.cache import cache_path
 
 log = logging.getLogger(__name__)
 
-Proven = tuple[bytes, Report]
+Validated = tuple[bytes, Report]
 
 
 def _digest(data: bytes) -> str:
@@ -48,9 +48,9 @@ class EngineCache:
         self._folder = cache_path("tensorrt")
         self.timings = self._folder / f"{_digest(json.dumps(machine).encode())[:16]}.timings"
 
-    def get(self, recipe: Recipe, prove: Callable[[], Proven]) -> Proven:
+    def get(self, spec: EngineSpec, validate: Callable[[], Validated]) -> Validated:
         """Of two processes that want one engine, one builds it and the other waits."""
-        path = self.path(recipe)
+        path = self.path(spec)
         if found := self._read(path):
             return found
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -58,24 +58,24 @@ class EngineCache:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            log.info("waiting for another process to build %s", recipe.name)
+            log.info("waiting for another process to build %s", spec.name)
             lock.acquire()
         try:
-            return self._read(path) or self._write(recipe, *prove())
+            return self._read(path) or self._write(spec, *validate())
         finally:
             lock.release()
 
-    def discard(self, recipe: Recipe) -> None:
-        self.path(recipe).unlink(missing_ok=True)
+    def discard(self, spec: EngineSpec) -> None:
+        self.path(spec).unlink(missing_ok=True)
 
-    def path(self, recipe: Recipe) -> Path:
-        key = _digest(json.dumps(self._key(recipe)).encode())
-        return self._folder / f"{recipe.name}-{key[:16]}.engine"
+    def path(self, spec: EngineSpec) -> Path:
+        key = _digest(json.dumps(self._key(spec)).encode())
+        return self._folder / f"{spec.name}-{key[:16]}.engine"
 
-    def _key(self, recipe: Recipe) -> dict[str, Any]:
-        return self._identity | asdict(recipe)
+    def _key(self, spec: EngineSpec) -> dict[str, Any]:
+        return self._identity | asdict(spec)
 
-    def _read(self, path: Path) -> Proven | None:
+    def _read(self, path: Path) -> Validated | None:
         try:
             plan, record = path.read_bytes(), json.loads(path.with_suffix(".json").read_bytes())
             if record["sha256"] == _digest(plan) and record["file"] == path.name:
@@ -84,10 +84,10 @@ class EngineCache:
             pass  # missing or damaged: either way it is built again
         return None
 
-    def _write(self, recipe: Recipe, plan: bytes, report: Report) -> Proven:
-        path = self.path(recipe)
+    def _write(self, spec: EngineSpec, plan: bytes, report: Report) -> Validated:
+        path = self.path(spec)
         about = {"file": path.name, "sha256": _digest(plan), "report": asdict(report)}
-        record = json.dumps(self._key(recipe) | about, indent=1).encode()
+        record = json.dumps(self._key(spec) | about, indent=1).encode()
         for target, content in ((path, plan), (path.with_suffix(".json"), record)):
             with atomic_output(target) as partial:
                 partial.write_bytes(content)

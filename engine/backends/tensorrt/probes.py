@@ -1,4 +1,4 @@
-"""The pictures that an engine is proved on, and how its results are scored."""
+"""The pictures that an engine is validated on, and how its results are scored."""
 
 from contextlib import closing
 
@@ -14,14 +14,14 @@ from engine.support.arrays import Arrays
 
 LEAST_DECIBELS = 45.0
 
-# The span of each output's useful values, which stands where 255 does for a picture. Others: 1.
-SPANS = {"frame": 255, "colour": 255, "flow": 16, "style": 4, "log_variance": 4}
+# The peak in each output's PSNR: the range of its useful values. It is 1 for those not listed.
+PEAKS = {"frame": 255, "colour": 255, "flow": 16, "style": 4, "log_variance": 4}
 
 
 def probes(
     bundle: Bundle, task: Task, height: int, width: int, image_type: str = "uint8"
 ) -> Arrays:
-    """A photograph, noise, and two flat frames, whose variance of zero tries a norm hardest."""
+    """A photograph, noise, and two flat frames, whose zero variance is a norm's worst case."""
     rng, shape = np.random.default_rng(0), (height, width, 3)
     face = cv2.resize(np.asarray(Image.open(SAMPLE))[:400, 60:460], (width, height))
     frames = [face, rng.integers(0, 256, shape), np.zeros(shape), np.full(shape, (230, 120, 60))]
@@ -33,7 +33,7 @@ def probes(
 
 
 def reference(bundle: Bundle, task: Task, inputs: Arrays) -> Arrays:
-    """At FP32 on the CPU, where export has already held the bundle to PyTorch."""
+    """The FP32 result on the CPU, which export has already validated against PyTorch."""
     with closing(first_backend(bundle, CPU_BACKENDS, "fp32")[1]) as backend:
         return backend.run(task, inputs)
 
@@ -41,7 +41,7 @@ def reference(bundle: Bundle, task: Task, inputs: Arrays) -> Arrays:
 def decibels(outputs: Arrays, expected: Arrays) -> float:
     """The PSNR of the worst output of the worst picture. A value that is not finite scores 0."""
     errors = [
-        np.mean(np.square((values.astype(float) - exact) / SPANS.get(name, 1)))
+        np.mean(np.square((values.astype(float) - exact) / PEAKS.get(name, 1)))
         for name in expected
         for values, exact in zip(outputs[name], expected[name], strict=True)
     ]

@@ -33,7 +33,7 @@ class Execution:
 
     def __init__(self, engine: Any, driver: Driver, inputs: Slots, outputs: Slots) -> None:
         self._driver, self._graph = driver, None
-        # The memory for this shape alone, which can be a small part of the profile's largest.
+        # Allocate for this shape alone, which can be far below the optimization profile's maximum.
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if RTX:  # it swaps in faster kernels as it runs, so it has to record its own graphs
             self._config = engine.create_runtime_config()

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from dmit_core import schema
-from engine.backends.gpu.executor import Pipeline
+from engine.backends.gpu.executor import Executor
 from engine.backends.gpu.protocols import Driver, Program, Slots
-from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle, open_bundle
 from engine.bundle.graphs import Signature
 from engine.bundle.tasks import Task
@@ -56,40 +56,40 @@ class _Candidate:
         self._engine = None
 
 
-def build(folder: Path, bundle: Bundle, recipe: Recipe, timing_cache: Path) -> None:
+def build(folder: Path, bundle: Bundle, spec: EngineSpec, timing_cache: Path) -> None:
     from engine.backends.tensorrt import builder
 
-    plan, warnings = builder.build(bundle, recipe, timing_cache)
+    plan, warnings = builder.build(bundle, spec, timing_cache)
     (folder / PLAN).write_bytes(plan)
     (folder / WARNINGS).write_text(json.dumps(warnings))
 
 
-def run(folder: Path, bundle: Bundle, recipe: Recipe) -> None:
+def run(folder: Path, bundle: Bundle, spec: EngineSpec) -> None:
     from engine.backends.tensorrt.driver import PycudaDriver
 
-    task, driver, probes = Task[recipe.task], PycudaDriver(), dict(np.load(folder / PROBES))
+    task, driver, probes = Task[spec.task], PycudaDriver(), dict(np.load(folder / PROBES))
     candidate = _Candidate((folder / PLAN).read_bytes(), driver)
     signature = Signature(bundle, task)
-    pipeline = Pipeline(driver, candidate, {task: signature})
+    executor = Executor(driver, candidate, {task: signature})
     try:
-        np.savez(folder / OUTPUTS, allow_pickle=False, **pipeline.run(task, probes))
+        np.savez(folder / OUTPUTS, allow_pickle=False, **executor.run(task, probes))
         # Timed at the shape that it was tuned for, and on real values: zeros would run faster.
-        shapes = signature.inputs(recipe.image(recipe.largest))
-        pipeline.run(task, {k: np.resize(probes[k][:1], v.shape) for k, v in shapes.items()})
+        shapes = signature.inputs(spec.image(spec.largest))
+        executor.run(task, {k: np.resize(probes[k][:1], v.shape) for k, v in shapes.items()})
         with driver.current():
             (folder / SECONDS).write_text(str(candidate.seconds_a_batch()))
     finally:
-        pipeline.close()
+        executor.close()
 
 
 def main(stage: str, folder: Path) -> int:
     job = json.loads((folder / JOB).read_bytes())
-    bundle, recipe = open_bundle(Path(job["bundle"])), schema.build(Recipe, job["recipe"])
+    bundle, spec = open_bundle(Path(job["bundle"])), schema.build(EngineSpec, job["spec"])
     try:
         if stage == "build":
-            build(folder, bundle, recipe, Path(job["timing_cache"]))
+            build(folder, bundle, spec, Path(job["timing_cache"]))
         else:
-            run(folder, bundle, recipe)
+            run(folder, bundle, spec)
     except ImportError as error:
         raise BackendError(one_line(error)) from error
     return 0

@@ -1,4 +1,4 @@
-"""A build proves itself: of the candidates that match FP32, the fastest is kept."""
+"""Builds the candidate engines, validates each against FP32, and keeps the fastest that passes."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ import numpy as np
 
 from engine.backends.tensorrt import trial
 from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
-from engine.backends.tensorrt.recipe import Recipe
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle
 from engine.bundle.tasks import Task
 from engine.errors import BackendError
@@ -24,8 +24,8 @@ from engine.support.arrays import Arrays
 log = logging.getLogger(__name__)
 
 COMMAND = [sys.executable, "-P", "-m", trial.__name__]
-PROGRESS_SECONDS, PATIENCE_SECONDS = 15.0, 1800.0
-PROBE_SIDES = 192, 256  # where a profile has a range; the CPU has to run these too
+PROGRESS_SECONDS, TIMEOUT_SECONDS = 15.0, 1800.0
+PROBE_SIDES = 192, 256  # clipped to the optimization profile; the CPU runs these too
 
 
 @dataclass(frozen=True)
@@ -56,20 +56,20 @@ class Report:
         return f"kept {self.kept}: {'; '.join(map(str, self.findings))}"
 
 
-def prove(
-    bundle: Bundle, recipe: Recipe, fusions: Sequence[str], timing_cache: Path
+def validate(
+    bundle: Bundle, spec: EngineSpec, fusions: Sequence[str], timing_cache: Path
 ) -> tuple[bytes, Report]:
-    task = Task[recipe.task]
-    sides = np.clip(PROBE_SIDES, recipe.smallest[1:], recipe.largest[1:]).tolist()
-    inputs = probes(bundle, task, sides[0], sides[1], recipe.image_type)
+    task = Task[spec.task]
+    sides = np.clip(PROBE_SIDES, spec.smallest[1:], spec.largest[1:]).tolist()
+    inputs = probes(bundle, task, sides[0], sides[1], spec.image_type)
     expected = reference(bundle, task, inputs)
     findings, plans = [], {}
     for fusion in fusions:
-        log.info("building the TensorRT engine %s, %s; this is done once", recipe.name, fusion)
+        log.info("building the TensorRT engine %s, %s; this is done once", spec.name, fusion)
         with TemporaryDirectory() as name:
             job = {
                 "bundle": str(bundle.folder.resolve()),
-                "recipe": asdict(replace(recipe, fusion=fusion)),
+                "spec": asdict(replace(spec, fusion=fusion)),
                 "timing_cache": str(timing_cache),
             }
             (folder := Path(name)).joinpath(trial.JOB).write_text(json.dumps(job))
@@ -77,15 +77,15 @@ def prove(
             if failure := _run_stage("build", folder) or _run_stage("run", folder):
                 findings.append(Finding(fusion, failure))
             else:
-                findings.append(_score(folder, fusion, expected, recipe.largest[0]))
+                findings.append(_score(folder, fusion, expected, spec.largest[0]))
                 plans[fusion] = (folder / trial.PLAN).read_bytes()
     if not (correct := [finding for finding in findings if finding.correct]):
         raise BackendError(
-            f"no correct TensorRT engine for {recipe.name}: {'; '.join(map(str, findings))};"
+            f"no correct TensorRT engine for {spec.name}: {'; '.join(map(str, findings))};"
             " try another precision or backend"
         )
     report = Report(max(correct, key=lambda finding: finding.frames_a_second).fusion, findings)
-    log.log(logging.INFO if correct == findings else logging.WARNING, "%s: %s", recipe.name, report)
+    log.log(logging.INFO if correct == findings else logging.WARNING, "%s: %s", spec.name, report)
     return plans[report.kept], report
 
 
@@ -110,7 +110,7 @@ def _run_stage(stage: str, folder: Path) -> str | None:
         child.kill()
         child.wait()
     if status is None:
-        return f"not done after {PATIENCE_SECONDS:.0f} s"
+        return f"not done after {TIMEOUT_SECONDS:.0f} s"
     last = messages.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
     if status < 0:
         return f"signal {-status} {last}".strip()
@@ -119,7 +119,7 @@ def _run_stage(stage: str, folder: Path) -> str | None:
 
 def _wait(child: subprocess.Popen[bytes]) -> int | None:
     start = time.monotonic()
-    while time.monotonic() - start < PATIENCE_SECONDS:
+    while time.monotonic() - start < TIMEOUT_SECONDS:
         try:
             return child.wait(PROGRESS_SECONDS)
         except subprocess.TimeoutExpired:

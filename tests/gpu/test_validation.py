@@ -8,20 +8,19 @@ import numpy as np
 import pytest
 
 from engine import BackendError
-from engine.backends.tensorrt import trial
-from engine.backends.tensorrt import validation as proof
+from engine.backends.tensorrt import trial, validation
 from engine.backends.tensorrt.probes import decibels, probes, reference
-from engine.backends.tensorrt.recipe import FUSIONS, Recipe
+from engine.backends.tensorrt.spec import FUSIONS, EngineSpec
 from engine.bundle.tasks import Task
 from tests.gpu.interpreter import GPU
 
-RECIPE = Recipe("LAYERS", "uint8", "fp16", "auto", (1, 16, 16), (32, 16, 16))
+SPEC = EngineSpec("LAYERS", "uint8", "fp16", "auto", (1, 16, 16), (32, 16, 16))
 
 # It hands in the right answer, after whatever the test has it do for its candidate.
 CHILD = f"""
 import json, os, signal, sys, time
 os.chdir(sys.argv[4])
-fusion = json.load(open("{trial.JOB}"))["recipe"]["fusion"]
+fusion = json.load(open("{trial.JOB}"))["spec"]["fusion"]
 if sys.argv[3] == "build":
     open("{trial.PLAN}", "w").write(fusion)
     open("{trial.WARNINGS}", "w").write("[]")
@@ -35,14 +34,14 @@ open("{trial.SECONDS}", "w").write(str(seconds))
 
 
 @pytest.fixture
-def prove(bundles, tmp_path, monkeypatch):
+def validate(bundles, tmp_path, monkeypatch):
     bundle, answer = bundles["tiny"], tmp_path / "answer.npy"
     np.save(answer, reference(bundle, Task.LAYERS, probes(bundle, Task.LAYERS, 16, 16))["colour"])
 
     def call(**faults):
         command = [sys.executable, "-c", CHILD, str(answer), json.dumps(faults)]
-        monkeypatch.setattr(proof, "COMMAND", command)
-        return proof.prove(bundle, RECIPE, FUSIONS, tmp_path / "timings")
+        monkeypatch.setattr(validation, "COMMAND", command)
+        return validation.validate(bundle, SPEC, FUSIONS, tmp_path / "timings")
 
     return call
 
@@ -58,35 +57,35 @@ def prove(bundles, tmp_path, monkeypatch):
         ("sys.exit('error: no such format')", "native", "plugin failed (no such format)"),
     ],
 )
-def test_the_fastest_correct_engine_is_kept(prove, caplog, fault, kept, said):
+def test_the_fastest_correct_engine_is_kept(validate, caplog, fault, kept, said):
     caplog.set_level(logging.INFO)
-    plan, report = prove(plugin=fault)
+    plan, report = validate(plugin=fault)
     assert (plan, report.kept) == (kept.encode(), kept)
     assert said in caplog.messages[-1] and "native 1,600 frames/s" in caplog.messages[-1]
     assert (caplog.records[-1].levelno == logging.WARNING) == ("under" in said or "failed" in said)
 
 
-def test_with_no_correct_engine_nothing_is_kept(prove):
+def test_with_no_correct_engine_nothing_is_kept(validate):
     with pytest.raises(BackendError, match=r"no correct TensorRT engine.*plugin failed.*under 45"):
-        prove(plugin="sys.exit(3)", native="colour *= 0")
+        validate(plugin="sys.exit(3)", native="colour *= 0")
 
 
-def test_a_long_build_shows_progress_and_one_that_hangs_is_ended(prove, monkeypatch, caplog):
+def test_a_long_build_shows_progress_and_one_that_hangs_is_ended(validate, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(proof, "PROGRESS_SECONDS", 0.2)
-    monkeypatch.setattr(proof, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(validation, "PROGRESS_SECONDS", 0.2)
+    monkeypatch.setattr(validation, "TIMEOUT_SECONDS", 0.5)
     with pytest.raises(BackendError, match="not done after"):
-        prove(plugin="time.sleep(60)", native="time.sleep(60)")
+        validate(plugin="time.sleep(60)", native="time.sleep(60)")
     assert "still building" in caplog.text
 
 
 @pytest.mark.skipif(GPU is not None, reason="needs a machine with no GPU")
 def test_the_real_child_fails_in_one_line_where_there_is_no_gpu(bundles, tmp_path):
     with pytest.raises(BackendError, match=r"native failed \((TensorRT.* could not|No module)"):
-        proof.prove(bundles["tiny"], RECIPE, ["native"], tmp_path / "timings")
+        validation.validate(bundles["tiny"], SPEC, ["native"], tmp_path / "timings")
 
 
-def test_each_output_is_scored_against_its_own_span():
+def test_each_output_is_scored_against_its_own_peak():
     exact = {"mask": np.zeros((2, 4)), "frame": np.full((2, 4), 7, np.uint8)}
     assert decibels(exact | {"mask": exact["mask"] + 0.01}, exact) == pytest.approx(40)
     assert decibels(exact | {"frame": exact["frame"] - 1}, exact) == pytest.approx(48.13, abs=0.01)

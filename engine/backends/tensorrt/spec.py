@@ -1,4 +1,4 @@
-"""What to build: one task, for a range of shapes."""
+"""Specifies one engine: its task, its types and its optimization profile."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,13 +13,13 @@ FUSIONS = ("plugin", "native")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EngineSpec:
     task: str
     image_type: str
     precision: str
     fusion: str  # one of FUSIONS, or auto
-    smallest: tuple[int, ...]  # batch, height, width
-    largest: tuple[int, ...]  # which the engine is tuned for
+    smallest: tuple[int, ...]  # the optimization profile's minimum batch, height and width
+    largest: tuple[int, ...]  # the profile's maximum, which is also its optimum
 
     @classmethod
     def covering(

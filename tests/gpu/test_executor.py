@@ -8,7 +8,7 @@ import pytest
 
 from engine import BackendError
 from engine.backends.gpu import backend as base
-from engine.backends.gpu import executor as pipeline
+from engine.backends.gpu import executor
 from engine.bundle.tasks import Task
 from tests.gpu.fake_driver import BackendOnFakeDriver
 
@@ -77,7 +77,7 @@ def test_more_threads_than_lanes(backend):
 
 @pytest.mark.parametrize(("limit", "value"), [("KEPT_PROGRAMS", 2), ("KEPT_PIXELS", 1200)])
 def test_the_least_recently_used_program_is_dropped(backend, monkeypatch, limit, value):
-    monkeypatch.setattr(pipeline, limit, value)
+    monkeypatch.setattr(executor, limit, value)
     for side in (16, 20, 16, 24, 16, 20):
         check(backend, 1, side)
     assert [shape[1] for shape in backend.compiler.shapes] == [16, 20, 24, 20]
