@@ -5,13 +5,13 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+from PIL import Image
 
 from engine.backends import CPU_BACKENDS, open_backend
 from engine.bundle import SAMPLE, Bundle
 from engine.bundle.modules import Tensors, task_inputs, task_modules
 from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
-from engine.media.images import read_image
 from engine.support.arrays import Arrays
 from export.errors import ExportError
 
@@ -40,7 +40,7 @@ def verify(model: TrainedModel, bundle: Bundle) -> dict[str, float]:
 def _cases(model: TrainedModel) -> dict[Task, tuple[Arrays, Arrays]]:
     """Parts of a real photo, in another batch and at another size than the graphs were traced."""
     unit = model.network.config.min_size
-    photo = torch.tensor(read_image(SAMPLE).pixels).permute(2, 0, 1)
+    photo = torch.tensor(np.asarray(Image.open(SAMPLE))).permute(2, 0, 1)
     pair = torch.stack([photo, photo.flip(0, 2)])
     image = torch.nn.functional.interpolate(pair, (4 * unit, 3 * unit)).permute(0, 2, 3, 1)
     inputs = task_inputs(model, image.contiguous())

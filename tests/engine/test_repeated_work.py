@@ -50,9 +50,19 @@ def test_a_damaged_cache_rebuilds_itself(tiny_bundle, blobs):
 def test_the_cache_is_bounded(tiny_bundle, blobs, monkeypatch):
     translate(tiny_bundle)
     first = blobs()
-    monkeypatch.setattr(compiled_cache, "MAX_BYTES", sum(b.stat().st_size for b in first) + 2000)
+    monkeypatch.setattr(
+        compiled_cache.GRAPHS, "max_bytes", sum(b.stat().st_size for b in first) + 2000
+    )
     translate(tiny_bundle, 48)
     assert len(blobs()) == 2 and not set(first) & set(blobs())
+
+
+def test_a_cpu_with_other_instructions_compiles_its_own_graphs(tiny_bundle, blobs, monkeypatch):
+    translate(tiny_bundle)
+    assert np.show_config("dicts")["SIMD Extensions"]
+    monkeypatch.setattr(np, "show_config", lambda _: {"SIMD Extensions": {"found": ["other"]}})
+    translate(tiny_bundle)
+    assert len(blobs()) == 4
 
 
 def test_a_cache_that_cannot_be_written_is_named(tiny_bundle, blobs, tmp_path, caplog):

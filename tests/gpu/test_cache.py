@@ -1,8 +1,11 @@
+import hashlib
+import json
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -12,6 +15,8 @@ from engine.backends.tensorrt.engine_cache import EngineCache
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.backends.tensorrt.validation import Finding, Report
 from engine.bundle import open_bundle
+from engine.support import cache
+from export.tensorrt import main
 
 GPU, LIBRARY = Gpu("a GPU", 89), "TensorRT 11.1"
 SPEC = EngineSpec("FRAME", "uint8", "fp16", "auto", (1, 128, 128), (32, 128, 128))
@@ -47,21 +52,58 @@ def test_an_engine_is_built_once_for_each_thing_that_it_depends_on(bundles, monk
     assert builds(bundle)
 
 
-@pytest.mark.parametrize("suffix", [".engine", ".json"])
-@pytest.mark.parametrize("content", [None, b"", b"[]", b"a pl"])
-def test_a_damaged_entry_is_rebuilt(bundles, folder, suffix, content):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        None,
+        lambda _: b"",
+        lambda _: b"[]",
+        lambda content: content[:-2],
+        lambda content: content.replace(b"a plan", b"a flan"),
+        lambda content: content.replace(b"native", b"plugin"),
+    ],
+)
+def test_a_damaged_entry_is_rebuilt(bundles, folder, damage):
     builds(bundles["faces"])
-    (path,) = folder.glob(f"*{suffix}")
-    path.unlink() if content is None else path.write_bytes(content)
+    (path,) = folder.glob("*.blob")
+    path.unlink() if damage is None else path.write_bytes(damage(path.read_bytes()))
+    assert builds(bundles["faces"]) and not builds(bundles["faces"])
+
+
+@pytest.mark.parametrize("content", [b"", b"[]\na plan", b"{}\na plan"])
+def test_an_entry_with_an_unreadable_report_is_rebuilt(bundles, content):
+    EngineCache(bundles["faces"], LIBRARY, GPU).entry(SPEC).write(content)
     assert builds(bundles["faces"]) and not builds(bundles["faces"])
 
 
 def test_an_entry_from_another_gpu_is_not_taken_under_our_name(bundles):
     ours, theirs = (EngineCache(bundles["faces"], LIBRARY, gpu) for gpu in (GPU, Gpu("other", 90)))
     theirs.get(SPEC, lambda: VALIDATED)
-    for suffix in (".engine", ".json"):
-        theirs.path(SPEC).with_suffix(suffix).rename(ours.path(SPEC).with_suffix(suffix))
-    assert builds(bundles["faces"]) and ours.timings != theirs.timings
+    theirs.entry(SPEC).path.rename(ours.entry(SPEC).path)
+    assert builds(bundles["faces"]) and ours.timings.path != theirs.timings.path
+
+
+def test_an_engine_is_still_built_where_the_cache_cannot_be_written(bundles, folder, caplog):
+    folder.parent.write_text("a file")
+    assert builds(bundles["faces"]) and builds(bundles["faces"])
+    assert caplog.text.count("TensorRT engines cannot be kept") == 1
+
+
+def test_export_writes_each_plain_engine_beside_its_record(tmp_path, monkeypatch):
+    """The GPU, pycuda and the build are stand-ins."""
+    pytest.importorskip("engine.backends.tensorrt.library")
+    monkeypatch.setitem(sys.modules, "engine.backends.tensorrt.driver", ModuleType("driver"))
+    for name in ("compiler", "prebuild"):
+        monkeypatch.setattr(f"engine.backends.tensorrt.{name}.find_gpu", lambda: GPU)
+    monkeypatch.setattr("engine.backends.tensorrt.compiler.validate", lambda *_: VALIDATED)
+    assert main(["-o", str(tmp_path / "out")]) == 0
+    engines = list(tmp_path.glob("out/*.engine"))
+    assert len(engines) == 4
+    for engine in engines:
+        record = json.loads(engine.with_suffix(".json").read_text())
+        assert engine.read_bytes() == b"a plan"
+        assert record["sha256"] == hashlib.sha256(b"a plan").hexdigest()
+        assert (record["gpu"], record["report"]["kept"]) == (GPU.name, "native")
 
 
 def test_an_interrupted_build_leaves_no_engine_and_no_lock_held(bundles, folder):
@@ -85,6 +127,6 @@ EngineCache(open_bundle("faces"), LIBRARY, GPU).get(SPEC, lambda: input("buildin
     ) as other:
         assert other.stdout.readline() == "building\n"
         # It finishes when we say that we are waiting for it.
-        monkeypatch.setattr(module.log, "info", lambda *_: print(file=other.stdin, flush=True))
+        monkeypatch.setattr(cache.log, "info", lambda *_: print(file=other.stdin, flush=True))
         assert not builds(bundles["faces"])
     assert other.returncode == 0

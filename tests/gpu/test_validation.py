@@ -9,6 +9,7 @@ import pytest
 
 from engine import BackendError
 from engine.backends.tensorrt import trial, validation
+from engine.backends.tensorrt.engine_cache import TIMINGS
 from engine.backends.tensorrt.probes import decibels, probes, reference
 from engine.backends.tensorrt.spec import FUSIONS, EngineSpec
 from engine.bundle.tasks import Task
@@ -24,6 +25,7 @@ fusion = json.load(open("{trial.JOB}"))["spec"]["fusion"]
 if sys.argv[3] == "build":
     open("{trial.PLAN}", "w").write(fusion)
     open("{trial.WARNINGS}", "w").write("[]")
+    open("{trial.TIMINGS}", "a").write(fusion + " ")
     sys.exit()
 import numpy as np
 colour, seconds = np.load(sys.argv[1]), {{"plugin": 0.01, "native": 0.02}}[fusion]
@@ -34,14 +36,20 @@ open("{trial.SECONDS}", "w").write(str(seconds))
 
 
 @pytest.fixture
-def validate(bundles, tmp_path, monkeypatch):
+def timings(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return TIMINGS.entry("timings", "a GPU")
+
+
+@pytest.fixture
+def validate(bundles, timings, tmp_path, monkeypatch):
     bundle, answer = bundles["tiny"], tmp_path / "answer.npy"
     np.save(answer, reference(bundle, Task.LAYERS, probes(bundle, Task.LAYERS, 16, 16))["colour"])
 
     def call(**faults):
         command = [sys.executable, "-c", CHILD, str(answer), json.dumps(faults)]
         monkeypatch.setattr(validation, "COMMAND", command)
-        return validation.validate(bundle, SPEC, FUSIONS, tmp_path / "timings")
+        return validation.validate(bundle, SPEC, FUSIONS, timings)
 
     return call
 
@@ -65,6 +73,11 @@ def test_the_fastest_correct_engine_is_kept(validate, caplog, fault, kept, said)
     assert (caplog.records[-1].levelno == logging.WARNING) == ("under" in said or "failed" in said)
 
 
+def test_each_build_starts_from_the_timings_of_those_before_it(validate, timings):
+    validate()
+    assert timings.read() == b"plugin native "
+
+
 def test_with_no_correct_engine_nothing_is_kept(validate):
     with pytest.raises(BackendError, match=r"no correct TensorRT engine.*plugin failed.*under 45"):
         validate(plugin="sys.exit(3)", native="colour *= 0")
@@ -80,9 +93,9 @@ def test_a_long_build_shows_progress_and_one_that_hangs_is_ended(validate, monke
 
 
 @pytest.mark.skipif(GPU is not None, reason="needs a machine with no GPU")
-def test_the_real_child_fails_in_one_line_where_there_is_no_gpu(bundles, tmp_path):
+def test_the_real_child_fails_in_one_line_where_there_is_no_gpu(bundles, timings):
     with pytest.raises(BackendError, match=r"native failed \((TensorRT.* could not|No module)"):
-        validation.validate(bundles["tiny"], SPEC, ["native"], tmp_path / "timings")
+        validation.validate(bundles["tiny"], SPEC, ["native"], timings)
 
 
 def test_each_output_is_scored_against_its_own_peak():

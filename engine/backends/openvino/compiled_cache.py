@@ -1,70 +1,39 @@
 """Keeps OpenVINO's compiled graphs on disk, so that a later run neither reads nor compiles ONNX."""
 
-import hashlib
-import logging
-import os
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+import numpy as np
 
 from engine.backends.libraries import import_openvino
-from engine.support.atomic import atomic_output
-from engine.support.cache import cache_path
+from engine.support.cache import DiskCache
 
-log = logging.getLogger(__name__)
-
-MAX_BYTES = 512 << 20  # beyond it, those that were used longest ago go
-CHECK_BYTES = 4
-
-
-@cache
-def _compiler_identity() -> str:
-    here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parents[1] / "bundle" / "graphs.py"]
-    code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return f"{code} {import_openvino().get_version()} {__cpu_features__}"
-
-
-def _check(blob: bytes) -> bytes:
-    return zlib.crc32(blob).to_bytes(CHECK_BYTES)
+GRAPHS = DiskCache(
+    "openvino",
+    "compiled graphs",
+    max_bytes=512 << 20,
+    sources=("dmit_core", "engine/backends", "engine/backends/openvino", "engine/bundle"),
+)
 
 
 def cached(core: Any, key: object, config: dict[str, object], build: Callable[[], Any]) -> Any:
-    """The compiled model whose `repr(key)` says all that `build` depends on."""
-    processor = core.get_property("CPU", "FULL_DEVICE_NAME")
-    identity = repr((key, config, processor, _compiler_identity()))
-    path = cache_path("openvino", f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.blob")
-    with suppress(OSError, RuntimeError):  # missing or damaged: either way it is built again
-        stored = path.read_bytes()
-        if stored[:CHECK_BYTES] == _check(blob := stored[CHECK_BYTES:]):
-            compiled = core.import_model(blob, "CPU", config)
-            os.utime(path)
-            return compiled
-    compiled = build()
-    blob = compiled.export_model().getvalue()
-    try:
-        with atomic_output(path) as partial:
-            partial.write_bytes(_check(blob) + blob)
-    except OSError as error:
-        _warn_once(f"compiled graphs cannot be kept in {path.parent}: {error.strerror}")
-    _trim(path.parent)
-    return compiled
+    """The compiled model. `repr(key)` must state all that `build` depends on."""
+
+    def build_and_export() -> tuple[Any, bytes]:
+        compiled = build()
+        return compiled, compiled.export_model().getvalue()
+
+    entry = GRAPHS.entry("graph", (key, config, import_openvino().get_version(), _processor(core)))
+    return entry.get(lambda blob: core.import_model(blob, "CPU", config), build_and_export)
 
 
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
+def _processor(core: Any) -> object:
+    """Virtual machines give one name to CPUs with different instruction sets, so it is not enough.
 
-
-def _trim(folder: Path) -> None:
-    with suppress(OSError):  # another process is trimming too
-        files = [(file.stat(), file) for file in folder.glob("*.blob")]
-        room = MAX_BYTES
-        for status, file in sorted(files, key=lambda pair: -pair[0].st_mtime):
-            if (room := room - status.st_size) < 0:
-                file.unlink()
+    NumPy reports the vector extensions, and OpenVINO the number formats that have instructions.
+    """
+    return (
+        core.get_property("CPU", "FULL_DEVICE_NAME"),
+        core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"),
+        np.show_config("dicts").get("SIMD Extensions"),
+    )

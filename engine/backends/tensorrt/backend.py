@@ -1,4 +1,4 @@
-"""TensorRT or TensorRT-RTX, on pycuda. Each engine is built and validated when it is first needed."""
+"""TensorRT or TensorRT-RTX, on pycuda. Each engine is built and validated on first use."""
 
 from engine.backends.gpu.executor import ExecutorBackend
 from engine.backends.libcuda import find_gpu

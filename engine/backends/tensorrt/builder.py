@@ -16,7 +16,6 @@ from engine.bundle import Bundle
 from engine.bundle.graphs import Signature
 from engine.bundle.tasks import Layouts, Task
 from engine.errors import BackendError, UsageError
-from engine.support.atomic import atomic_output
 
 
 class Built(NamedTuple):
@@ -87,8 +86,7 @@ def build_model(
         _load_timings(config, timing_cache)
     plan = checked(builder.build_serialized_network(network, config), "build the engine")
     if timing_cache:
-        with atomic_output(timing_cache) as partial_file:
-            partial_file.write_bytes(bytes(config.get_timing_cache().serialize()))
+        timing_cache.write_bytes(bytes(config.get_timing_cache().serialize()))
     return Built(bytes(plan), list(logger().warnings))
 
 

@@ -60,5 +60,5 @@ class TensorRtCompiler:
             return load_engine(plan)
         except BackendError as error:
             log.warning("%s; building it again", error)
-            self._cache.discard(spec)
+            self._cache.entry(spec).discard()
             return load_engine(validated(self._bundle, spec, self._cache)[0])

@@ -23,7 +23,7 @@ from engine.bundle.tasks import Task
 from engine.errors import BackendError, one_line
 from engine.support.console import run_command
 
-JOB, PROBES = "job.json", "probes.npz"
+JOB, PROBES, TIMINGS = "job.json", "probes.npz", "timings"
 PLAN, WARNINGS, OUTPUTS, SECONDS = "plan", "warnings.json", "outputs.npz", "seconds"
 
 
@@ -56,10 +56,10 @@ class _Candidate:
         self._engine = None
 
 
-def build(folder: Path, bundle: Bundle, spec: EngineSpec, timing_cache: Path) -> None:
+def build(folder: Path, bundle: Bundle, spec: EngineSpec) -> None:
     from engine.backends.tensorrt import builder
 
-    plan, warnings = builder.build(bundle, spec, timing_cache)
+    plan, warnings = builder.build(bundle, spec, folder / TIMINGS)
     (folder / PLAN).write_bytes(plan)
     (folder / WARNINGS).write_text(json.dumps(warnings))
 
@@ -87,7 +87,7 @@ def main(stage: str, folder: Path) -> int:
     bundle, spec = open_bundle(Path(job["bundle"])), schema.build(EngineSpec, job["spec"])
     try:
         if stage == "build":
-            build(folder, bundle, spec, Path(job["timing_cache"]))
+            build(folder, bundle, spec)
         else:
             run(folder, bundle, spec)
     except ImportError as error:

@@ -20,6 +20,7 @@ from engine.bundle import Bundle
 from engine.bundle.tasks import Task
 from engine.errors import BackendError
 from engine.support.arrays import Arrays
+from engine.support.cache import CacheEntry
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Report:
 
 
 def validate(
-    bundle: Bundle, spec: EngineSpec, fusions: Sequence[str], timing_cache: Path
+    bundle: Bundle, spec: EngineSpec, fusions: Sequence[str], timings: CacheEntry
 ) -> tuple[bytes, Report]:
     task = Task[spec.task]
     sides = np.clip(PROBE_SIDES, spec.smallest[1:], spec.largest[1:]).tolist()
@@ -70,11 +71,10 @@ def validate(
             job = {
                 "bundle": str(bundle.folder.resolve()),
                 "spec": asdict(replace(spec, fusion=fusion)),
-                "timing_cache": str(timing_cache),
             }
             (folder := Path(name)).joinpath(trial.JOB).write_text(json.dumps(job))
             np.savez(folder / trial.PROBES, allow_pickle=False, **inputs)
-            if failure := _run_stage("build", folder) or _run_stage("run", folder):
+            if failure := _build(folder, timings) or _run_stage("run", folder):
                 findings.append(Finding(fusion, failure))
             else:
                 findings.append(_score(folder, fusion, expected, spec.largest[0]))
@@ -87,6 +87,16 @@ def validate(
     report = Report(max(correct, key=lambda finding: finding.frames_a_second).fusion, findings)
     log.log(logging.INFO if correct == findings else logging.WARNING, "%s: %s", spec.name, report)
     return plans[report.kept], report
+
+
+def _build(folder: Path, timings: CacheEntry) -> str | None:
+    """The child works on a copy of the timing cache, which is kept only if its build succeeds."""
+    copy = folder / trial.TIMINGS
+    copy.write_bytes(timings.read() or b"")
+    failure = _run_stage("build", folder)
+    if not failure and (measured := copy.read_bytes()):
+        timings.write(measured)
+    return failure
 
 
 def _score(folder: Path, fusion: str, expected: Arrays, batch: int) -> Finding:

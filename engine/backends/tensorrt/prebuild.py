@@ -1,0 +1,91 @@
+"""Builds a bundle's engines ahead of their first use. `export.tensorrt` calls only this module.
+
+TensorRT is imported when a build starts, so that bad arguments are reported without it.
+"""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from engine.backends.gpu.backend import tasks_of
+from engine.backends.libcuda import find_gpu
+from engine.backends.tensorrt.spec import FUSIONS, EngineSpec
+from engine.bundle import Bundle
+from engine.bundle.tasks import Layout, Task
+from engine.errors import UsageError
+from engine.support.atomic import atomic_output
+
+__all__ = ["FUSIONS", "build_unvalidated", "build_validated", "engine_file", "engine_specs"]
+
+log = logging.getLogger(__name__)
+
+MAX_SIDE = 4096
+
+
+def engine_specs(
+    bundle: Bundle, size: tuple[int, int] | None, image_type: str, precision: str, fusion: str
+) -> list[EngineSpec]:
+    """One for each task. `size` is the width and height, or None for the model's own."""
+    manifest, specs = bundle.manifest, []
+    width, height = size or (manifest.size, manifest.size)
+    if min(width, height) < 1 or max(width, height) > MAX_SIDE:
+        raise UsageError(f"the sides must be from 1 to {MAX_SIDE}, not {width} and {height}")
+    for task in tasks_of(bundle):
+        reads = task is Task.READ  # always at the model's size, and with no norm to fuse
+        sides = (manifest.size, manifest.size) if reads else (height, width)
+        image = Layout((1, *sides, 3), np.dtype(image_type))
+        specs.append(
+            EngineSpec.covering(task, image, manifest, precision, "auto" if reads else fusion)
+        )
+    return specs
+
+
+def engine_file(folder: Path, spec: EngineSpec) -> Path:
+    return folder / f"{spec.name}.engine"
+
+
+def build_validated(bundle: Bundle, specs: list[EngineSpec], folder: Path | None) -> None:
+    """Fills the cache for this GPU. `folder` also gets each engine, and a JSON record of it."""
+    gpu = find_gpu()
+    import engine.backends.tensorrt.driver  # noqa: F401  # without pycuda, fail before the first build
+    from engine.backends.tensorrt.compiler import open_cache, validated
+
+    cache = open_cache(bundle)
+    for spec in specs:
+        plan, report = validated(bundle, spec, cache)
+        path = engine_file(folder, spec) if folder else cache.entry(spec).path
+        if folder:
+            checksum = hashlib.sha256(plan).hexdigest()
+            about = {"file": path.name, "sha256": checksum, "report": asdict(report)}
+            _write(path, plan)
+            _write(
+                path.with_suffix(".json"), json.dumps(cache.key(spec) | about, indent=1).encode()
+            )
+        log.info("%s, for the %s; %s", path, gpu.name, report)
+
+
+def build_unvalidated(
+    bundle: Bundle, specs: list[EngineSpec], folder: Path, capabilities: list[int]
+) -> None:
+    """Builds with TensorRT-RTX for other GPUs, where the engines cannot be run or cached."""
+    from engine.backends.tensorrt.builder import build
+    from engine.backends.tensorrt.library import NAME, RTX
+
+    if not RTX:
+        raise UsageError(f"{NAME} builds only for the GPU at hand: leave out --capability")
+    # The reader is built last, so that a fusion that is refused leaves nothing behind.
+    for spec in reversed(specs):
+        plan, warnings = build(bundle, spec, capabilities=capabilities)
+        for warning in warnings:
+            log.warning("%s", warning)
+        _write(path := engine_file(folder, spec), plan)
+        log.info("wrote %s with %s; it has not been run", path, NAME)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic_output(path) as partial:
+        partial.write_bytes(content)
