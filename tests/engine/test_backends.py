@@ -12,8 +12,10 @@ from engine.backends.libraries import import_openvino, openvino_core
 from engine.backends.onnxruntime.cpu import ort
 from engine.backends.onnxruntime.gpu import OnnxRuntimeCudaBackend
 from engine.backends.openvino.passes import rewrite_layers
-from engine.bundle import open_bundle
+from engine.bundle import bundled_models, open_bundle
+from engine.bundle.graphs import ENCODER, task_graph
 from engine.bundle.modules import ContentGraph, GeneratorGraph, StyleGraph
+from engine.bundle.tasks import Task
 from tests.gpu.interpreter import GPU, NO_GPU
 from tests.helpers import noise, psnr, worst
 
@@ -94,6 +96,20 @@ def test_rewritten_convolutions_equal_the_plain_ones(kernel_shape, size, pooled,
     assert expected in operators and "AvgPool" not in operators
     result = openvino_core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
     assert worst(result, exact.numpy()) < 1e-4  # of values near 1
+
+
+@pytest.mark.parametrize("model", bundled_models())
+def test_every_calibration_range_still_names_a_weight(model):
+    """A range whose weight was renamed would leave its layer in floats, and nothing would fail."""
+    bundle, kernels = open_bundle(model), set()
+    for task in (Task.STYLE, Task.FRAME):
+        graph = task_graph(bundle, task, np.dtype(np.uint8)).SerializeToString()
+        kernels |= {
+            node.input_value(1).get_node().get_friendly_name().removeprefix(ENCODER)
+            for node in openvino_core().read_model(graph).get_ops()
+            if node.get_type_name().startswith("Convolution")
+        }
+    assert bundle.spans and bundle.spans.keys() <= kernels
 
 
 @without_gpu

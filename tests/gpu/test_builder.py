@@ -17,7 +17,7 @@ from engine.backends.gpu.passes import gpu_graph
 from engine.backends.tensorrt.builder import build, build_model
 from engine.backends.tensorrt.compiler import candidates
 from engine.backends.tensorrt.spec import EngineSpec
-from engine.bundle.graphs import Signature
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layout, Task
 from export.tensorrt import main
 from tests.gpu.interpreter import GPU, NO_GPU

@@ -1,8 +1,11 @@
 """Each form that a GPU backend gives a network still computes that network."""
 
+import subprocess
+import sys
 from collections import Counter
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,8 +25,8 @@ from engine.backends.gpu.protocols import Slot
 from engine.backends.onnxruntime.cpu import ort
 from engine.backends.tensorrt.nodes import FEATURE_MAPS, insert_plugins
 from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
-from engine.bundle.graphs import Signature
 from engine.bundle.modules import task_modules
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layout, Task
 from engine.bundle.trained import read_bundle
 from tests.gpu.launch import with_triton
@@ -118,6 +121,20 @@ def test_the_cuda_backends_modules_equal_the_bundles(device, bundles, model, tas
     assert pads == (task is Task.STYLE)  # the picture's own
     results = {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
     assert decibels(results, reference(bundle, task, inputs)) >= LEAST_DECIBELS
+
+
+def test_the_cuda_backend_needs_no_onnx_ir():
+    code = """
+import sys
+sys.modules["onnx_ir"] = None
+import torch
+from engine.backends.cuda.backend import CudaBackend, make_fast, read_bundle
+from engine.bundle import open_bundle
+make_fast(read_bundle(open_bundle("faces")), torch.float16)
+torch.cuda.is_available = lambda: sys.exit(0)  # by then it has read the signatures
+CudaBackend(open_bundle("faces"), "auto")
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_the_reference_is_stable_on_flat_frames(bundles):

@@ -9,7 +9,7 @@ import numpy as np
 from engine.backends.base import Backend
 from engine.backends.libcuda import DEVICE
 from engine.bundle import Bundle
-from engine.bundle.graphs import Signature
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layout, Task
 from engine.errors import BackendError
 

@@ -22,7 +22,7 @@ from engine.backends.gpu.backend import (
     power_of_two_from,
 )
 from engine.backends.gpu.protocols import Buffer, Compiler, Driver, Program, Slot, Slots
-from engine.bundle.graphs import Signature
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layout, Layouts, Task
 from engine.errors import BackendError
 from engine.support.arrays import Array, Arrays

@@ -1,4 +1,4 @@
-"""A task's ONNX graph as a GPU should run it, with every tensor's type stated.
+"""Rewrites a task's ONNX graph for a GPU, with every tensor's type stated.
 
 At fp16 the feature maps are half. Pictures, vectors, statistics and the warp stay in FP32.
 """
@@ -7,17 +7,22 @@ from collections.abc import Callable
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+from onnx_ir import DataType
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
+from onnx_ir.tape import Tape
 
 from dmit_core.constants import EPSILON
 from engine.backends.gpu.blocks import block_kernel, block_side
-from engine.backends.gpu.rewriter import Rewriter, attributes
 from engine.bundle import Bundle, Manifest
-from engine.bundle.graphs import cbin_graph
+from engine.bundle.graphs import cbin_graph, pruned_proto
 from engine.bundle.tasks import Task
+from engine.support.arrays import Array
 
-# These stay in half precision when the feature maps that they are given are.
+# These run in half precision if their feature maps, which are this many leading inputs, are half.
 _FOLLOWERS = {"Add": 2, "AveragePool": 1, "DepthToSpace": 1, "LeakyRelu": 1, "Pad": 1, "Relu": 1}
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
 def gpu_graph(
@@ -25,10 +30,11 @@ def gpu_graph(
     task: Task,
     image_type: np.dtype,
     precision: str,
-    fuse: Callable[[Rewriter], None] | None = None,
+    fuse: Callable[[ir.Graph], None] | None = None,
 ) -> onnx.ModelProto:
     """`fuse` may replace `dmit::CBIN` nodes; those that are left become standard operators."""
-    graph = Rewriter(cbin_graph(bundle, task, image_type))
+    model = cbin_graph(bundle, task, image_type)
+    graph = model.graph
     half = precision == "fp16" and task is not Task.READ  # the reader is too small to gain
     _simplify_convolutions(graph, bundle.manifest)
     if half:
@@ -36,125 +42,165 @@ def gpu_graph(
         _to_half(graph)
     if fuse:
         fuse(graph)
-    _lower_norms(graph, TensorProto.FLOAT16 if half else TensorProto.FLOAT)
-    return graph.finish()
+    _lower_norms(graph, DataType.FLOAT16 if half else DataType.FLOAT)
+    LiftConstantsToInitializersPass(size_limit=0)(model)
+    return pruned_proto(model)
 
 
-def norm_operands(graph: Rewriter, node: NodeProto) -> dict[str, str]:
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None, f"{node.name} lacks a required input"
+    return value
+
+
+def known(value: ir.Value) -> Array | None:
+    """The contents of a weight or a constant. A value that is computed has none."""
+    tensor = ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def norm_operands(norm: ir.Node) -> dict[str, ir.Value]:
     """A `dmit::CBIN` node's inputs, without the single numbers that stand for unused ones."""
-    named = zip(("x", "scale", "bias", "residual"), node.input, strict=True)
+    named = {role: operand(norm, i) for i, role in enumerate(("x", "scale", "bias", "residual"))}
     return {
-        role: name
-        for role, name in named
-        if name not in graph.weights or graph.weights[name].ndim > 1
+        role: value
+        for role, value in named.items()
+        if (contents := known(value)) is None or contents.ndim > 1
     }
 
 
-def _simplify_convolutions(graph: Rewriter, manifest: Manifest) -> None:
-    for node in graph.replace_nodes():
-        if node.op_type != "Conv":
-            graph.keep(node)
-            continue
-        if node.input[2:] and not np.any(graph.weights.get(node.input[2], 1)):
-            del node.input[2]  # the exporter's zeros for no bias
-        x, kernel, bias = node.input[0], graph.weights[node.input[1]], node.input[2:]
+def channels(feature_map: ir.Value) -> int:
+    """Between a convolution and a norm, nothing changes the number of channels."""
+    node = _producer(feature_map)
+    if node.op_type not in _CONVOLUTIONS:
+        return channels(operand(node))
+    return _weight(node, 1).shape[int(node.op_type == "ConvTranspose")]
+
+
+def reflection(node: ir.Node) -> int:
+    """The width of the border that `node` reflects around a picture, or 0."""
+    if node.op_type != "Pad" or node.attributes.get_string("mode") != "reflect":
+        return 0
+    pads = _weight(node, 1).tolist()
+    return int(pads[-1]) if pads == [0, 0, pads[-1], pads[-1]] * 2 else 0
+
+
+def replace_node(node: ir.Node, tape: Tape) -> None:
+    """The tape's nodes take the place of `node`, and the last one's output takes its name."""
+    assert node.graph is not None
+    ir.convenience.replace_nodes_and_values(
+        node.graph, node, [node], tape.nodes, node.outputs, tape.nodes[-1].outputs
+    )
+
+
+def _producer(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None, f"{value.name} is not computed"
+    return node
+
+
+def _weight(node: ir.Node, index: int) -> Array:
+    contents = known(operand(node, index))
+    assert contents is not None, f"input {index} of {node.name} is not constant"
+    return contents
+
+
+def _constant(tape: Tape, values: ArrayLike) -> ir.Value:
+    return tape.op("Constant", [], {"value": ir.tensor(np.asarray(values))})
+
+
+def _cast(tape: Tape, value: ir.Value, dtype: DataType) -> ir.Value:
+    return tape.op("Cast", [value], {"to": int(dtype)})
+
+
+def _simplify_convolutions(graph: ir.Graph, manifest: Manifest) -> None:
+    for node in [node for node in graph if node.op_type == "Conv"]:
+        bias = known(operand(node, 2)) if node.inputs[2:] else None
+        if bias is not None and not bias.any():
+            node.resize_inputs(2)  # the exporter's zeros for no bias
+        kernel, tape = _weight(node, 1), Tape()
         if (side := block_side(kernel.shape, manifest)) == 1:
-            graph.keep(node)
             continue
-        weights = [block_kernel(kernel, side), *(graph.weights[b].repeat(side**2) for b in bias)]
-        settings = {"strides": [side, side], "pads": attributes(node)["pads"]}
-        blocks = graph.add("Conv", x, *map(graph.constant, weights), **settings)
-        graph.add("DepthToSpace", blocks, output=node.output[0], blocksize=side, mode="CRD")
+        inputs = [operand(node), _constant(tape, block_kernel(kernel, side))]
+        if node.inputs[2:]:
+            inputs.append(_constant(tape, _weight(node, 2).repeat(side**2)))
+        blocks = tape.op("Conv", inputs, {"strides": [side, side], "pads": node.attributes["pads"]})
+        tape.op("DepthToSpace", [blocks], {"blocksize": side, "mode": "CRD"})
+        replace_node(node, tape)
 
 
-def _centre_picture(graph: Rewriter) -> None:
+def _centre_picture(graph: ir.Graph) -> None:
     """A norm is about to remove the mean anyway, and FP16 would lose a dim picture's detail."""
-    producers = graph.producers()
-    norm = next(node for node in graph.nodes if node.op_type == "CBIN")
-    convolution = producers[norm.input[0]]
-    pad = producers[convolution.input[0]]
-    has_other_users = sum(norm.input[0] in node.input for node in graph.nodes) > 1
-    if has_other_users or not graph.reflection(pad):
+    features = operand(next(node for node in graph if node.op_type == "CBIN"))
+    pad = _producer(operand(_producer(features)))
+    if len(features.consumers()) > 1 or not reflection(pad):
         return
-    for node in graph.replace_nodes():
-        if node is pad:
-            mean = graph.add("ReduceMean", pad.input[0], graph.constant([2, 3]))
-            pad.input[0] = graph.add("Sub", pad.input[0], mean)
-        graph.keep(node)
+    picture, tape = operand(pad), Tape()
+    mean = tape.op("ReduceMean", [picture, _constant(tape, [2, 3])])
+    pad.replace_input_with(0, tape.op("Sub", [picture, mean]))
+    graph.insert_before(pad, tape.nodes)
 
 
-def _to_half(graph: Rewriter) -> None:
-    halves: dict[str, str] = {}  # a value's name, to the name of its half version
-    only_half: set[str] = set()
+def _to_half(graph: ir.Graph) -> None:
+    halves: set[ir.Value] = set()  # the outputs of the nodes that run in half precision
+    casts: dict[ir.Value, ir.Value] = {}  # a value, to its copy in the other precision
 
-    def as_half(name: str) -> str:
-        if name in graph.weights:
-            return graph.constant(graph.weights[name].astype(np.float16))
-        if name not in halves:
-            halves[name] = graph.add("Cast", name, to=TensorProto.FLOAT16)
-        return halves[name]
+    def converted(tape: Tape, value: ir.Value, half: bool) -> ir.Value:
+        if (value in halves) == half:
+            return value
+        if (contents := known(value)) is not None:
+            return _constant(tape, contents.astype(np.float16))
+        if value not in casts:
+            casts[value] = _cast(tape, value, DataType.FLOAT16 if half else DataType.FLOAT)
+        return casts[value]
 
-    def as_float(name: str) -> None:
-        if name in only_half:
-            only_half.remove(name)
-            graph.add("Cast", halves[name], output=name, to=TensorProto.FLOAT)
-
-    for node in graph.replace_nodes():
-        maps = range(_FOLLOWERS.get(node.op_type, 0))
-        if node.op_type in ("Conv", "ConvTranspose"):
-            maps = range(len(node.input))
+    for node in [node for node in graph if node.op_type != "Shape"]:  # Shape takes either type
+        maps, tape = range(_FOLLOWERS.get(node.op_type, 0)), Tape()
+        if node.op_type in _CONVOLUTIONS:
+            maps = range(len(node.inputs))
         elif node.op_type == "CBIN":
             maps = range(0, 4, 3)  # x and the residual
-        elif node.op_type == "Shape":
-            node.input[0] = halves.get(node.input[0], node.input[0])
-        elif not all(node.input[index] in only_half for index in maps):
+        elif not all(node.inputs[i] in halves and node.inputs[i] not in casts for i in maps):
             maps = range(0)
-        for index, name in enumerate(node.input):
-            if index in maps:
-                node.input[index] = as_half(name)
-            else:
-                as_float(name)
+        # A graph's outputs are FP32 or bytes, and none comes straight from a feature map.
+        assert not (maps and node.outputs[0].is_graph_output())
+        for index, value in enumerate(node.inputs):
+            if value is not None:
+                node.replace_input_with(index, converted(tape, value, index in maps))
+        graph.insert_before(node, tape.nodes)
         if maps:
-            only_half.add(name := node.output[0])
-            node.output[0] = halves[name] = f"{name}/half"
-        graph.keep(node)
-    for name in graph.outputs:
-        as_float(name)
+            halves.add(node.outputs[0])
 
 
-def _lower_norms(graph: Rewriter, map_type: int) -> None:
+def _lower_norms(graph: ir.Graph, map_type: DataType) -> None:
     """The function's own body builds a scale as large as the picture, and adds unused zeros."""
-    channels = graph.channels()
-    for node in graph.replace_nodes():
-        if node.op_type != "CBIN":
-            graph.keep(node)
-            continue
-        operands, settings = norm_operands(graph, node), attributes(node)
-        y = graph.add("Cast", operands["x"], to=TensorProto.FLOAT)
-        if settings["axis"] == 2:
-            ones = np.ones(channels[operands["x"]], np.float32)
-            neutral = graph.constant(ones), graph.constant(0 * ones)
-            y = graph.add("InstanceNormalization", y, *neutral, epsilon=EPSILON)
+    for norm in [node for node in graph if node.op_type == "CBIN"]:
+        operands, tape = norm_operands(norm), Tape()
+        y = _cast(tape, operands["x"], DataType.FLOAT)
+        if norm.attributes["axis"].as_int() == 2:
+            ones = np.ones(channels(operands["x"]), np.float32)
+            neutral = _constant(tape, ones), _constant(tape, 0 * ones)
+            y = tape.op("InstanceNormalization", [y, *neutral], {"epsilon": EPSILON})
         else:
-            y = _layer_norm(graph, y)
+            y = _layer_norm(tape, y)
         for role, operator in (("scale", "Mul"), ("bias", "Add")):
             if role in operands:
-                y = graph.add(operator, y, operands[role])
-        if settings["slope"] != 1:
-            y = graph.add("LeakyRelu", y, alpha=settings["slope"])
-        y = graph.add("Cast", y, to=map_type)
+                y = tape.op(operator, [y, operands[role]])
+        if (slope := norm.attributes["slope"].as_float()) != 1:
+            y = tape.op("LeakyRelu", [y], {"alpha": slope})
+        y = _cast(tape, y, map_type)
         if "residual" in operands:
-            graph.add("Add", y, operands["residual"])
-        graph.nodes[-1].output[0] = node.output[0]
+            tape.op("Add", [y, operands["residual"]])
+        replace_node(norm, tape)
 
 
-def _layer_norm(graph: Rewriter, x: str) -> str:
-    def mean(values: str) -> str:
+def _layer_norm(tape: Tape, x: ir.Value) -> ir.Value:
+    def mean(values: ir.Value) -> ir.Value:
         """In two steps, since one sum over a whole picture would keep few cores busy."""
-        rows = graph.add("ReduceMean", values, graph.constant([3]))
-        return graph.add("ReduceMean", rows, graph.constant([1, 2]))
+        rows = tape.op("ReduceMean", [values, _constant(tape, [3])])
+        return tape.op("ReduceMean", [rows, _constant(tape, [1, 2])])
 
-    centred = graph.add("Sub", x, mean(x))
-    variance = mean(graph.add("Mul", centred, centred))
-    deviation = graph.add("Sqrt", graph.add("Add", variance, graph.constant(np.float32(EPSILON))))
-    return graph.add("Div", centred, deviation)
+    centred = tape.op("Sub", [x, mean(x)])
+    variance = mean(tape.op("Mul", [centred, centred]))
+    padded = tape.op("Add", [variance, _constant(tape, np.float32(EPSILON))])
+    return tape.op("Div", [centred, tape.op("Sqrt", [padded])])

@@ -140,10 +140,9 @@ class OpenVinoBackend(Backend):
         return build()
 
     def _compile(self, key: _Key, inputs: Arrays, config: dict[str, object]) -> Any:
+        # These import onnx, which is slow to load and which a warm run does not need.
         from engine.backends.openvino.passes import rewrite_layers
-        from engine.bundle.graphs import (
-            task_graph,  # ONNX is slow to import, and a warm run needs none
-        )
+        from engine.bundle.graphs import task_graph
 
         graph = task_graph(self._bundle, key.task, key.image_type, key.part)
         model = self._core.read_model(graph.SerializeToString())

@@ -13,7 +13,7 @@ from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.library import NAME, RTX, checked, logger, trt
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle
-from engine.bundle.graphs import Signature
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layouts, Task
 from engine.errors import BackendError, UsageError
 

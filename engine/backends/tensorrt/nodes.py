@@ -4,11 +4,18 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from onnx import NodeProto
+import onnx_ir as ir
+from onnx_ir.tape import Tape
 
 from dmit_core import kernels
-from engine.backends.gpu.passes import norm_operands
-from engine.backends.gpu.rewriter import Rewriter, attributes
+from engine.backends.gpu.passes import (
+    channels,
+    known,
+    norm_operands,
+    operand,
+    reflection,
+    replace_node,
+)
 
 NAMESPACE = "dmit"
 FEATURE_MAPS = ("x", "residual", "y")  # FP16, channels last; all else is plain FP32
@@ -57,43 +64,41 @@ class Plugin:
         return batch, self.variant.channels, height + extra, width + extra
 
 
-def insert_plugins(graph: Rewriter, plugins: dict[str, Plugin]) -> None:
+def insert_plugins(graph: ir.Graph, plugins: dict[str, Plugin]) -> None:
     """Adds to `plugins`, by name, each that the graph now uses."""
-    channels = graph.channels()
-    norms = [n for n in graph.nodes if n.op_type == "CBIN" and channels[n.input[0]] % LANES == 0]
-    borders = {norm.output[0]: _border(graph, norm, norms) for norm in norms}
+    norms = [n for n in graph if n.op_type == "CBIN" and channels(operand(n)) % LANES == 0]
+    # By name, because a replaced value hands its name on to its replacement.
+    borders = {norm.outputs[0].name: _border(norm, norms) for norm in norms}
 
-    def add(plugin: Plugin, *inputs: str, output: str = "") -> str:
+    def add(tape: Tape, plugin: Plugin, *inputs: ir.Value) -> ir.Value:
         plugins[plugin.name] = plugin
-        settings = {"plugin_namespace": NAMESPACE, "plugin_version": "1", "aot": 1}
-        return graph.add(plugin.name, *inputs, output=output, domain=NAMESPACE, **settings)
+        settings: dict[str, Any] = {"plugin_namespace": NAMESPACE, "plugin_version": "1", "aot": 1}
+        return tape.op(plugin.name, inputs, settings, domain=NAMESPACE)
 
-    for node in graph.replace_nodes():
-        if node.op_type == "Pad" and borders.get(node.input[0]):
-            graph.add("Identity", node.input[0], output=node.output[0])
-        elif node.output[0] not in borders:
-            graph.keep(node)
-        else:
-            operands, settings = norm_operands(graph, node), attributes(node)
-            width = channels[x := operands.pop("x")]
-            per_picture = "bias" in operands and operands["bias"] not in graph.weights
-            variant = kernels.Variant(
-                width,
-                settings["slope"],
-                across_channels=settings["axis"] == 1,
-                bias_stride=width if per_picture else 0,
-                border=borders[node.output[0]],
-                residual_border=borders.get(operands.get("residual", ""), 0),
-            )
-            moments = add(Plugin(kernels.Variant(width), ("x",)), x)
-            applying = Plugin(variant, ("x", "moments", *operands))
-            add(applying, x, moments, *operands.values(), output=node.output[0])
+    for norm in norms:
+        operands, tape = norm_operands(norm), Tape()
+        width = channels(x := operands.pop("x"))
+        per_picture = "bias" in operands and known(operands["bias"]) is None
+        residual = operands.get("residual")
+        variant = kernels.Variant(
+            width,
+            norm.attributes["slope"].as_float(),
+            across_channels=norm.attributes["axis"].as_int() == 1,
+            bias_stride=width if per_picture else 0,
+            border=borders[norm.outputs[0].name],
+            residual_border=0 if residual is None else borders.get(residual.name, 0),
+        )
+        moments = add(tape, Plugin(kernels.Variant(width), ("x",)), x)
+        add(tape, Plugin(variant, ("x", "moments", *operands)), x, moments, *operands.values())
+        replace_node(norm, tape)
+    for pad in graph:
+        if pad.op_type == "Pad" and borders.get(operand(pad).name):  # the kernel has padded it
+            pad.outputs[0].replace_all_uses_with(operand(pad))
 
 
-def _border(graph: Rewriter, norm: NodeProto, norms: list[NodeProto]) -> int:
-    """What the kernel can reflect itself: its other users must all be able to skip the border."""
-    y = norm.output[0]
-    users = [node for node in graph.nodes if y in node.input]
-    others = [node for node in users if not (node in norms and node.input[0] != y)]
-    widths = {graph.reflection(node) for node in others}
+def _border(norm: ir.Node, norms: list[ir.Node]) -> int:
+    """The border that the kernel can reflect itself. Every other user must be able to skip it."""
+    (y,) = norm.outputs
+    others = [node for node in y.consumers() if not (node in norms and operand(node) is not y)]
+    widths = {reflection(node) for node in others}
     return widths.pop() if len(widths) == 1 else 0

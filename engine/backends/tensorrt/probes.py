@@ -8,7 +8,7 @@ from PIL import Image
 
 from engine.backends import CPU_BACKENDS, first_backend
 from engine.bundle import SAMPLE, Bundle
-from engine.bundle.graphs import Signature
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layout, Task
 from engine.support.arrays import Arrays
 

@@ -18,7 +18,7 @@ from engine.backends.gpu.executor import Executor
 from engine.backends.gpu.protocols import Driver, Program, Slots
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle, open_bundle
-from engine.bundle.graphs import Signature
+from engine.bundle.signature import Signature
 from engine.bundle.tasks import Task
 from engine.errors import BackendError, one_line
 from engine.support.console import run_command
