@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from dmit_core.networks import EditingGenerator
 from engine.backends.base import Backend
 from engine.bundle import Spans
 from engine.bundle.modules import task_modules
@@ -22,11 +23,13 @@ class Observer(Backend):
         self._modules = task_modules(model)
         self._ends: dict[str, Tensor] = {}
         self.work: dict[str, int] = {}  # multiplications a picture
+        generator = model.network.generator
+        flow = generator.flow if isinstance(generator, EditingGenerator) else None
         self._hooks = [
             layer.register_forward_hook(partial(self._note, f"{name}.weight"))
             for name, layer in model.network.named_modules()
             # A warp shows its rounding as wobble, whatever its PSNR.
-            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and name != "generator.flow"
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and layer is not flow
         ]
 
     def spans(self, headroom: float) -> Spans:

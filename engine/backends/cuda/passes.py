@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dmit_core.kernel_norm import KernelNorm, with_border
+from dmit_core.networks import EditingGenerator
 from dmit_core.norm import FusedNorm, replace_norms
 from engine.backends.cuda.stem import StripConv
 from engine.backends.gpu.blocks import block_kernel, block_side
@@ -50,26 +51,28 @@ def _reflection(conv: nn.Module) -> int:
 def make_fast(model: TrainedModel, dtype: torch.dtype) -> None:
     """Rewrites the network in place. The reader is too small to gain, and stays as it is."""
     network, manifest, borders = model.network, model.manifest(), _borders(model)
+    generator = network.generator
+    stem = next(x for x in network.content_encoder.modules() if isinstance(x, nn.Conv2d))
+    flow = generator.flow if isinstance(generator, EditingGenerator) else None
     replace_norms(network, KernelNorm)
     for name, layer in list(network.named_modules()):
         if isinstance(layer, KernelNorm):
             layer.border = borders.get(name, 0)
         elif isinstance(layer, nn.Linear):
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
-        elif name == "content_encoder.0.conv" and _reflection(layer) and layer.stride == (1, 1):
-            assert isinstance(layer, nn.Conv2d)
-            network.set_submodule(name, StripConv(layer, dtype))
+        elif layer is stem and _reflection(stem) and stem.stride == (1, 1):
+            network.set_submodule(name, StripConv(stem, dtype))
         elif isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            side = block_side(layer.weight.shape, manifest) if name == "generator.head" else 1
+            side = block_side(layer.weight.shape, manifest) if layer is generator.head else 1
             fast = FastConv(layer, dtype, side)
-            fast.gives_floats = name in ("generator.head", "generator.flow")
+            fast.gives_floats = layer in (generator.head, flow)
             # The norm after it removes the mean anyway; FP16 would lose a dim picture's detail.
-            fast.centres = name == "content_encoder.0.conv" and bool(fast.border)
+            fast.centres = layer is stem and bool(fast.border)
             network.set_submodule(name, fast)
 
 
 def _borders(model: TrainedModel) -> dict[str, int]:
-    """By watching a small picture go through: which norm feeds a convolution that reflects."""
+    """The border of each norm that feeds a reflecting convolution, traced on a small picture."""
     names = {layer: name for name, layer in model.network.named_modules()}
     sources: dict[Tensor, str] = {}  # a tensor hashes by its identity
     borders = {}
