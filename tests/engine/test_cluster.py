@@ -11,13 +11,11 @@ from tests.clips import SMILE, frames_of, write_clip
 from tests.helpers import worst
 
 
-def workers_of(process):
+def children_of(process, marker):
     found = []
     for child in psutil.Process(process.pid).children(recursive=True):
         try:
-            if child.status() != psutil.STATUS_ZOMBIE and "ray::MapWorker" in " ".join(
-                child.cmdline()
-            ):
+            if child.status() != psutil.STATUS_ZOMBIE and marker in " ".join(child.cmdline()):
                 found.append(child)
         except psutil.NoSuchProcess:
             continue
@@ -47,7 +45,9 @@ def test_a_job_on_ray_outlives_a_killed_worker(engine_command, faces, frame):
         while not list(Path("out").glob(".*.mp4")):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.005)
-        (worker,) = workers_of(process)
+        # Ray's API server would query the cloud providers' metadata addresses.
+        assert children_of(process, "gcs_server") and not children_of(process, "dashboard.py")
+        (worker,) = children_of(process, "ray::MapWorker")
         worker.kill()
         assert not Path("out/clip.mp4").exists()
         printed, messages = process.communicate(timeout=240)

@@ -1,0 +1,1 @@
+"""Other hosts that run the engine. Each imports its library only when it is used."""
