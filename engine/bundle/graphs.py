@@ -44,7 +44,7 @@ def pruned_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with unique names, and with only what its outputs need."""
     ir.passes.Sequential(
         passes.RemoveUnusedNodesPass(),
-        passes.RemoveUnusedFunctionsPass(),
+        passes.RemoveUnusedFunctionsPass(),  # type: ignore[no-untyped-call]
         passes.RemoveUnusedOpsetsPass(),
         passes.NameFixPass(),
     )(model)
@@ -68,8 +68,10 @@ def _prepend(encoder: ir.Graph, generator: ir.Graph) -> None:
     encoder.remove(nodes)
     encoder.initializers.clear()
     # Both graphs number their names from zero, and a weight's name keys its calibration range.
-    for named in (*nodes, *weights, *(value for node in nodes for value in node.outputs)):
-        named.name = f"{ENCODER}{named.name}"
+    for value in (*weights, *(value for node in nodes for value in node.outputs)):
+        value.name = f"{ENCODER}{value.name}"
+    for node in nodes:
+        node.name = f"{ENCODER}{node.name}"
     for weight in weights:
         generator.register_initializer(weight)
     generator.insert_before(generator[0], nodes)
