@@ -1,1 +1,1 @@
-"""Speed beside the peers, and the quality of the bundled model."""
+"""Speed beside the baselines, and the quality of the bundled model."""

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.peers import Run
+from benchmarks.baselines import Run
 from benchmarks.workloads import PAPER, Workload, build_workload, prepare_model
 from engine.backends.libraries import openvino_core
 from engine.errors import UsageError
@@ -35,11 +35,11 @@ def time_in_turns(runs: dict[str, Run], rounds: int) -> dict[str, float]:
 
 
 def print_table(workload: Workload, batch: int, rounds: int) -> None:
-    seconds = time_in_turns(workload.peers | workload.ours, rounds)
-    best_peer = min(seconds[name] for name in workload.peers)
-    print(f"{'':46}{'ms/frame':>10}{'frames/s':>10}{'× best peer':>13}{'dB to FP32':>12}")
+    seconds = time_in_turns(workload.baselines | workload.ours, rounds)
+    best_baseline = min(seconds[name] for name in workload.baselines)
+    print(f"{'':46}{'ms/frame':>10}{'frames/s':>10}{'× baseline':>13}{'dB to FP32':>12}")
     for name, taken in seconds.items():
-        speed = f"{1000 * taken / batch:10.2f}{batch / taken:10.1f}{best_peer / taken:13.2f}"
+        speed = f"{1000 * taken / batch:10.2f}{batch / taken:10.1f}{best_baseline / taken:13.2f}"
         print(f"{name:46}{speed}{workload.psnr(name):12.1f}", flush=True)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from dmit_core.data.celeba import read_celeba
 from dmit_core.evaluation.judge import FACE_SIDE, Dino, fit_probe, read_probe
 from dmit_core.training.crops import Pose, crop
-from engine.support.arrays import Array, Picture
+from engine.support.arrays import Array, Rgb
 
 FITTING_FACES = 3000
 
@@ -28,9 +28,9 @@ class Judge:
             save_file(fit_probe(features, torch.from_numpy(faces.labels)), cache)
         self._probe = load_file(cache)
 
-    def read(self, pictures: Sequence[Picture]) -> Array:
+    def read(self, pictures: Sequence[Rgb]) -> Array:
         """The probability of each of the twelve domains, for pictures in CelebA's alignment."""
         return read_probe(self._probe, self._features(pictures)).sigmoid().numpy()
 
-    def _features(self, pictures: Sequence[Picture]) -> Tensor:
+    def _features(self, pictures: Sequence[Rgb]) -> Tensor:
         return self._dino([crop(picture, Pose(), FACE_SIDE) for picture in pictures])

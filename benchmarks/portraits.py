@@ -10,9 +10,10 @@ from benchmarks.judge import Judge
 from dmit_core.data.celeba import CROP_SIDE
 from dmit_core.faces import SMILE
 from engine import Translator
-from engine.canvas import array_canvas
 from engine.faces.placement import Placement
 from engine.media.images import read_image
+from engine.pixels.opencv.sample import Sampler
+from engine.pixels.picture import rgb_picture
 from engine.support.console import Parser, run_command
 
 
@@ -43,9 +44,9 @@ def main(argv: list[str] | None = None) -> int:
                 pictures = {name: picture}
                 if path is neutral:
                     pictures["edited"] = translator.translate(picture, domain="smile", faces=marks)
-                placement = Placement.from_landmarks(marks, layout)
+                matrix = Placement.from_landmarks(marks, layout).matrix(CROP_SIDE)
                 for kind, whole in pictures.items():
-                    crops[kind].append(placement.crop(array_canvas(whole), CROP_SIDE))
+                    crops[kind].append(Sampler(rgb_picture(whole)).crop(matrix, (CROP_SIDE,) * 2))
     for kind, faces in crops.items():
         scores = judge.read(faces)[:, SMILE]
         print(f"{kind:8} mean score {scores.mean():.2f}; {sum(scores > 0.5)} of {len(faces)} smile")

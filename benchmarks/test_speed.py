@@ -25,7 +25,7 @@ def workload(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFa
     "runner", ["eager", "export, ONNX", "export, OpenVINO", "given", "default"]
 )
 def test_network(benchmark: BenchmarkFixture, workload: Workload, runner: str) -> None:
-    runs = workload.peers | workload.ours
+    runs = workload.baselines | workload.ours
     name = [name for name in runs if runner in name][-1]
     assert workload.psnr(name) >= 40
     benchmark.group = f"network, {workload.reference.shape}"

@@ -1,4 +1,4 @@
-"""What is timed: one model at one size, through the engine and through each peer."""
+"""What is timed: one model at one size, through the engine and through each baseline."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,14 +8,14 @@ import cv2
 import numpy as np
 import torch
 
-from benchmarks.peers import Run, open_peers
+from benchmarks.baselines import Run, open_baselines
 from dmit_core.config import PRESETS
 from dmit_core.networks import DMIT
 from engine import Translator
 from engine.bundle import SAMPLE
 from engine.bundle.modules import ReaderGraph, StyleGraph, to_levels, to_network
 from engine.bundle.trained import TrainedModel
-from engine.edit.domains import settle_present
+from engine.edit.domains import group_matrix, settle_present
 from engine.media.images import read_image
 from engine.support.arrays import Array
 from export.bundle import read_checkpoint, write_bundle
@@ -25,7 +25,7 @@ PAPER = "paper"  # the paper's network, with random weights: they time it as wel
 
 @dataclass(frozen=True)
 class Workload:
-    peers: dict[str, Run]
+    baselines: dict[str, Run]
     ours: dict[str, Run]
     reference: Array  # FP32 PyTorch, in grey levels
 
@@ -34,7 +34,7 @@ class Workload:
         if name in self.ours:
             frames = self.ours[name]()
         else:
-            frames = to_levels(torch.tensor(self.peers[name]())).numpy()
+            frames = to_levels(torch.tensor(self.baselines[name]())).numpy()
         error = np.mean((frames.round() - self.reference.round()) ** 2)
         return float(10 * np.log10(255**2 / error)) if error else np.inf
 
@@ -59,8 +59,10 @@ def build_workload(model: TrainedModel, bundle: str, size: int, batch: int) -> W
     if model.reader and model.network.config.edits:
         crops = np.stack([cv2.resize(image, (model.size, model.size)) for image in images])
         reading = ReaderGraph(model.reader)(torch.from_numpy(crops))["present"].numpy()
-        inputs.append(torch.from_numpy(settle_present(reading, domain, model.manifest())))
-    peers = open_peers(model.network, tuple(inputs))
+        inputs.append(
+            torch.from_numpy(settle_present(reading, domain, group_matrix(model.manifest())))
+        )
+    baselines = open_baselines(model.network, tuple(inputs))
 
     ours: dict[str, Run] = {}
     for backend in ("onnxruntime", "auto"):
@@ -68,6 +70,6 @@ def build_workload(model: TrainedModel, bundle: str, size: int, batch: int) -> W
         run = partial(translator.translate, images, domain=domain, region="frame", max_size=size)
         name = f"Translator, {translator.backend}, {translator.precision}"
         ours[f"{name}, style given"] = partial(run, style=style.numpy())
-    ours[f"{name} (the default)"] = run  # encodes each picture's style too, which no peer does
-    reference = to_levels(torch.tensor(next(iter(peers.values()))())).numpy()
-    return Workload(peers, ours, reference)
+    ours[f"{name} (the default)"] = run  # encodes each picture's style too, which no baseline does
+    reference = to_levels(torch.tensor(next(iter(baselines.values()))())).numpy()
+    return Workload(baselines, ours, reference)

@@ -7,6 +7,7 @@ from engine.errors import BackendError, BundleError, EngineError, InputError, Us
 
 if TYPE_CHECKING:
     from engine.edit.pipeline import Translation
+    from engine.pixels.picture import Surface
     from engine.stream import Stream
     from engine.translator import Translator
 else:
@@ -24,6 +25,7 @@ __all__ = [
     "EngineError",
     "InputError",
     "Stream",
+    "Surface",
     "Translation",
     "Translator",
     "UsageError",

@@ -10,10 +10,12 @@ from typing import Any, Unpack
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from engine.canvas import array_canvas
 from engine.edit.request import Options
 from engine.errors import InputError, UsageError
-from engine.support.arrays import Array, Picture
+from engine.pixels.geometry import scaled
+from engine.pixels.opencv.sample import Sampler
+from engine.pixels.picture import rgb_picture
+from engine.support.arrays import Array, Rgb
 from engine.translator import Translator
 
 CELL, GAP, LABEL_HEIGHT = 256, 4, 28
@@ -23,10 +25,10 @@ BLEND_STEPS = 5
 
 def domain_sheet(
     translator: Translator,
-    pictures: Sequence[Picture],
+    pictures: Sequence[Rgb],
     domains: Sequence[str] | None = None,
     **options: Unpack[Options],
-) -> Picture:
+) -> Rgb:
     """A row for each picture, and a column for each domain: by default, all of the model's."""
     if not (domains := domains or translator.domains):
         raise UsageError("this model's domains have no names")
@@ -36,10 +38,10 @@ def domain_sheet(
 
 def style_sheet(
     translator: Translator,
-    pictures: Sequence[Picture],
+    pictures: Sequence[Rgb],
     styles: Mapping[str, Any],
     **options: Unpack[Options],
-) -> Picture:
+) -> Rgb:
     """A row for each picture, and a column for each style, under its label and its example."""
     edits = {label: options | {"style": style} for label, style in styles.items()}
     examples = [
@@ -51,11 +53,11 @@ def style_sheet(
 
 def blend_sheet(
     translator: Translator,
-    picture: Picture,
+    picture: Rgb,
     domains: tuple[str, str],
     styles: Mapping[str, Any],
     **options: Unpack[Options],
-) -> Picture:
+) -> Rgb:
     """From one domain to another across the sheet, and from one style to another down it."""
     if len(domains) != 2 or len(styles) != 2:
         raise UsageError("a blend sheet takes two domains and two styles")
@@ -78,27 +80,23 @@ def blend_sheet(
 class _Cell:
     """A picture at a cell's size. Its face is located once, for all of its edits."""
 
-    def __init__(self, translator: Translator, picture: Picture, options: Options) -> None:
+    def __init__(self, translator: Translator, picture: Rgb, options: Options) -> None:
         self._translator, self._faces = translator, None
-        layout, canvas = translator.manifest.face, array_canvas(picture)
+        layout, whole = translator.manifest.face, Sampler(rgb_picture(np.asarray(picture)))
         if layout and options.get("region") != "frame":
             if not (faces := translator.find_faces(picture)):
                 raise InputError("no face was found in a picture for the sheet")
-            view = max(faces, key=lambda face: abs(face.placement.span)).placement.crop(
-                canvas, CELL
-            )
+            largest = max(faces, key=lambda face: abs(face.placement.span))
+            view = whole.crop(largest.placement.matrix(CELL), (CELL, CELL))
             self._faces = [CELL * np.array(layout.landmarks) - 0.5]
         else:
-            scale = CELL / max(canvas.size)
-            view = canvas.resized(
-                (max(1, round(scale * canvas.size[0])), max(1, round(scale * canvas.size[1])))
-            )
+            view = whole.resize(scaled(whole.size, CELL / max(whole.size)))
         self.pixels = np.rint(view).astype(np.uint8)
 
-    def edited(self, edits: Sequence[Options]) -> list[Picture]:
+    def edited(self, edits: Sequence[Options]) -> list[Rgb]:
         """In one stream, so that the picture's content is encoded once a batch."""
 
-        def pictures() -> Iterator[Picture]:
+        def pictures() -> Iterator[Rgb]:
             for edit in edits:
                 stream.update(domain=edit.get("domain"), text=edit.get("text"), style=edit["style"])
                 yield self.pixels
@@ -110,10 +108,10 @@ class _Cell:
 
 def _picture_rows(
     translator: Translator,
-    pictures: Sequence[Picture],
+    pictures: Sequence[Rgb],
     edits: Mapping[str, Options],
     examples: Sequence[Array | None] = (),
-) -> Picture:
+) -> Rgb:
     if not 0 < len(pictures) * len(edits) <= MAX_CELLS:
         raise UsageError(f"a sheet has 1 to {MAX_CELLS} cells, not {len(pictures) * len(edits)}")
     # An example is encoded, and a random style drawn, once for its column.
@@ -129,7 +127,7 @@ def _picture_rows(
 
 def _lay_out(
     rows: Sequence[Sequence[Array | None]], labels: list[str], row_labels: Sequence[str] = ()
-) -> Picture:
+) -> Rgb:
     pitch = CELL + GAP
     sheet = Image.new("RGB", (pitch * len(labels), LABEL_HEIGHT + pitch * len(rows)), "white")
     for y, row in enumerate(rows):

@@ -1,25 +1,33 @@
 """The engine's API."""
 
-from collections.abc import Iterable
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self, Unpack
 
 import numpy as np
 
 from engine.backends import open_backend
-from engine.bundle import open_bundle
-from engine.edit.editor import Editor, frame_view
-from engine.edit.pipeline import Pipeline, Translation, is_video_frame, open_canvas
-from engine.edit.request import Options, Request, parse_request
+from engine.backends.base import Backend
+from engine.bundle import Bundle, open_bundle
+from engine.edit.editor import Editor, working_size
+from engine.edit.intake import as_array, is_video_frame, open_picture, open_pixels, stacked
+from engine.edit.networks import Networks
+from engine.edit.pipeline import Pipeline, Translation
+from engine.edit.request import MAX_SIZES, Options, Request, parse_request, whole_number
 from engine.errors import InputError, UsageError
-from engine.faces.align import Aligner, Face
 from engine.faces.detect import Detector, open_detector
-from engine.faces.locate import Locator
-from engine.gpu.dlpack import device_editor, on_gpu
+from engine.faces.finder import Face, FaceModel, Finder, Search
+from engine.pixels.picture import Surface
+from engine.pixels.protocol import Batch
 from engine.stream import Stream
 from engine.support.arrays import Array
+from engine.support.stopwatch import Stopwatch
+from engine.support.threads import Workers
+
+__all__ = ["Stream", "Surface", "Translation", "Translator"]
 
 
 class StreamOptions(Options, total=False):
@@ -36,52 +44,58 @@ class Translator:
 
     def __init__(
         self,
-        model: str | Path = "faces",
+        model: str | Path | Bundle = "faces",
         *,
-        backend: str = "auto",
+        backend: str | Backend = "auto",
         precision: str = "auto",
         face_detector: str | Path | None = None,
         batch: int | None = None,
+        pixels: str = "auto",
     ) -> None:
         if batch is not None and not (isinstance(batch, int) and batch >= 1):
             raise UsageError(f"batch must be a whole number, 1 or more, not {batch!r}")
-        bundle = open_bundle(model)
-        self.backend, self._backend = open_backend(bundle, backend, precision)
+        self.stopwatch = Stopwatch()
+        with self.stopwatch.stage("load"):
+            bundle = model if isinstance(model, Bundle) else open_bundle(model)
+            if isinstance(backend, Backend):
+                self.backend, self._backend = type(backend).__name__, backend
+            else:
+                self.backend, self._backend = open_backend(bundle, backend, precision)
+            self._pixels = open_pixels(self._backend, pixels)
         self.manifest, self.batch = bundle.manifest, batch or self._backend.batch
-        self.precision = self._backend.precision
-        self._editor = Editor(self._backend, self.manifest)
+        self.precision, self.pixels = self._backend.precision, self._pixels.name
+        self._networks = Networks(self._backend, self._pixels, self.stopwatch)
+        self._editor = Editor(self._networks, self._pixels, self.manifest, self.stopwatch)
         self._face_detector = face_detector
-        self._closed = False
+        self._opened_detector: Detector | None = None
+        self._lock, self._closed = Lock(), False
         if face_detector is not None and self.manifest.face:
-            _ = self._detector  # a bad file fails now, not at the first picture
+            self._detector()  # a bad file fails now, not at the first picture
 
     @property
     def domains(self) -> list[str]:
         return self.manifest.domains
 
     def translate(self, image: Any, **options: Unpack[Options]) -> Any:
-        """An RGB picture (HWC), a batch (NHWC) or a PyAV frame, each alone; the same kind back.
+        """An RGB picture (HWC), a batch (NHWC) or a frame, each alone; the same kind back.
 
-        `samples` puts an axis before the height, or for a PyAV frame gives a list.
+        `samples` puts an axis before the height, or for a PyAV frame or a `Surface` gives a list.
         """
-        is_frame = is_video_frame(image)
-        images = image if is_frame or on_gpu(image) else np.asarray(image)
+        is_frame = is_video_frame(image) or isinstance(image, Surface)
+        images = image if is_frame else as_array(image)
         batched = not is_frame and images.ndim == 4
         if not batched and options.get("faces") is not None:
             options["faces"] = [options["faces"]]
         request = self._parse(options)
-        if on_gpu(image):
-            return device_editor(self._backend, self.manifest, request).translate(image)
         request.check_count(len(images) if batched else 1)
         results = self._pipeline(request, temporal=False).run(images if batched else [images])
-        pictures = [result.picture for result in results]
-        if not batched and not request.samples:
-            return pictures[0]
-        if is_frame:
-            return pictures
+        if is_frame or not (batched or request.samples):
+            pictures = [result.picture for result in results]
+            return pictures if request.samples else pictures[0]
         samples = [request.samples] if request.samples else []
-        shape = *images.shape[:-3], *samples, *images.shape[-3:]
-        return np.array(pictures, images.dtype).reshape(shape)
+        return stacked(
+            (result.picture for result in results), images, (*images.shape[:-3], *samples)
+        )
 
     def stream(self, frames: Iterable[Any], **options: Unpack[StreamOptions]) -> Stream[Any]:
         """Lazy, batched and in order. The frames are one clip, unless `temporal` is False."""
@@ -97,10 +111,16 @@ class Translator:
 
     def find_faces(self, image: Any) -> list[Face]:
         """The faces that an edit would find, from left to right."""
-        if not self.manifest.face:
-            raise UsageError("this is not a face model")
-        faces = self._aligner.find(open_canvas(image), self._detector)
-        return sorted(faces, key=lambda face: face.placement.centre.real)
+        with self._loaded(image) as batch:
+            return self._faces_in(batch)
+
+    def crop_faces(self, image: Any, size: int | None = None) -> list[Array]:
+        """Those faces as aligned RGB squares on the host: by default, as the networks see them."""
+        with self._loaded(image) as batch:
+            if not (faces := self._faces_in(batch)):
+                return []
+            crops = self._pixels.download(self._crop(batch, faces, size))()
+        return list(np.rint(crops).astype(np.uint8))
 
     def prepare(self, **options: Unpack[Options]) -> Request:
         """Check the options, and turn their domain and style into vectors."""
@@ -132,30 +152,46 @@ class Translator:
     def _pipeline(
         self, request: Request, temporal: bool, live: bool = False, pixel_aspect: float = 1.0
     ) -> Pipeline:
-        locator = None
-        if request.region == "faces":
-            locator = Locator(self._aligner, lambda: self._detector, request, temporal)
-        batch, lanes = (1, 1) if live else (self.batch, self._backend.lanes)
-        on_device = partial(device_editor, self._backend, self.manifest)
-        return Pipeline(
-            self._editor, on_device, locator, request, batch, lanes, temporal, pixel_aspect
-        )
+        batch, ahead = (1, 0) if live else (self.batch, self._backend.lanes)
+        faces = self._face_model() if request.region == "faces" else None
+        parts = self._editor, self._pixels, self.stopwatch, faces
+        return Pipeline(*parts, request, batch, ahead, temporal, pixel_aspect)
 
     def _encode_example(self, image: object, region: str, max_size: int) -> Array:
-        canvas = open_canvas(image)
-        if region == "frame":
-            return self._editor.encode_style(frame_view(canvas, max_size)[1])
-        if not (faces := self._aligner.find(canvas, self._detector)):
-            raise InputError("no face was found in the style example")
-        largest = max(faces, key=lambda face: abs(face.placement.span))
-        return self._editor.encode_style(largest.placement.crop(canvas, self.manifest.size))
+        with self._loaded(image) as batch:
+            if region == "frame":
+                images = batch.resize([0], working_size(batch.pictures[0].size, max_size))
+            elif faces := self._faces_in(batch):
+                images = self._crop(batch, [max(faces, key=lambda face: abs(face.placement.span))])
+            else:
+                raise InputError("no face was found in the style example")
+            style: Array = self._editor.encode_style(images)[0]
+        return style
 
-    @cached_property
+    @contextmanager
+    def _loaded(self, image: object) -> Iterator[Batch]:
+        picture = open_picture(image, self._pixels)
+        with self._pixels.active():
+            yield self._pixels.load([picture], Workers())  # one picture starts no thread
+
+    def _faces_in(self, batch: Batch) -> list[Face]:
+        finder = Finder(self._face_model(), batch, [0], Workers(), self.stopwatch)
+        return sorted(finder.search([Search(0)])[0], key=lambda face: face.placement.centre.real)
+
+    def _crop(self, batch: Batch, faces: list[Face], size: int | None = None) -> Any:
+        size = whole_number("size", size, *MAX_SIZES) or self.manifest.size
+        return batch.crop([0] * len(faces), [f.placement.matrix(size) for f in faces], (size, size))
+
+    def _face_model(self) -> FaceModel:
+        if not self.manifest.face:
+            raise UsageError("this is not a face model")
+        return FaceModel(
+            self.manifest.face, self.manifest.size, self._networks.read, self._detector
+        )
+
     def _detector(self) -> Detector:
         assert self.manifest.face
-        return open_detector(self.manifest.face, self._face_detector)
-
-    @cached_property
-    def _aligner(self) -> Aligner:
-        assert self.manifest.face
-        return Aligner(self._backend, self.manifest.face, self.manifest.size)
+        with self._lock, self.stopwatch.stage("load"):  # several threads must not each download it
+            if self._opened_detector is None:
+                self._opened_detector = open_detector(self.manifest.face, self._face_detector)
+            return self._opened_detector

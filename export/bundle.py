@@ -94,7 +94,7 @@ def write_bundle(
             from export.calibrate import calibrate  # a GPU machine may have no OpenVINO
 
             ranges, check = calibrate(model, bundle, calibration)
-            bundle = _describe(replace(model, spans=ranges, int8=check), staged)
+            bundle = _describe(replace(model, ranges=ranges, int8=check), staged)
         # File by file, so that whatever else the user keeps in an old bundle stays.
         folder.mkdir(parents=True, exist_ok=True)
         for file in [*bundle.manifest.files, MANIFEST_FILE]:
@@ -103,6 +103,6 @@ def write_bundle(
 
 
 def _describe(model: TrainedModel, folder: Path) -> Bundle:
-    (folder / RANGES_FILE).write_text(json.dumps(model.spans, separators=(",", ":")) + "\n")
+    (folder / RANGES_FILE).write_text(json.dumps(model.ranges, separators=(",", ":")) + "\n")
     write_manifest(folder, model.manifest())
     return replace(open_bundle(folder), identity=None)

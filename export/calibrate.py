@@ -4,24 +4,22 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from dmit_core.data.dataset import pictures_under
+from engine import Translator
+from engine.backends import open_backend
 from engine.backends.base import Backend
 from engine.backends.openvino import int8
-from engine.backends.openvino.backend import OpenVinoBackend
-from engine.bundle import INT8_PSNR, Bundle, Int8Check, Spans
+from engine.bundle import INT8_PSNR, Bundle, Int8Check, Ranges
 from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
-from engine.canvas import array_canvas
-from engine.edit.editor import Editor, Patch
-from engine.edit.request import Options, parse_request
 from engine.errors import InputError
 from engine.media.images import FORMATS, read_image
 from engine.support.arrays import Array
-from engine.translator import Translator
 from export.errors import ExportError
 from export.observer import Observer
 
@@ -32,76 +30,75 @@ HEADROOMS = 1.0, 1.15, 1.3  # a wider range clips less of a new picture, and rou
 MARGIN = 1.0  # dB, for the pictures that calibration has not seen
 
 
-def calibrate(model: TrainedModel, bundle: Bundle, folder: Path) -> tuple[Spans, Int8Check]:
+def calibrate(model: TrainedModel, bundle: Bundle, folder: Path) -> tuple[Ranges, Int8Check]:
     if not int8.is_exact():
         raise ExportError("this CPU has no int8 arithmetic to calibrate on: it needs VNNI")
     bundle, pictures = replace(bundle, identity=None), _read_pictures(bundle, folder)
     measured, tuning, held_out = (pictures[first::3] for first in range(3))
     with closing(Observer(model)) as observer:
-        _draw(observer, bundle, measured)
-    with closing(OpenVinoBackend(bundle, "fp32")) as backend:
-        spans = _robust_spans(bundle, observer, tuning, _draw(backend, bundle, tuning)[0])
-        exact, domains = _draw(backend, bundle, held_out)
-        rough = _draw_int8(bundle, spans, held_out)
+        _translate(observer, bundle, measured)
+    with closing(open_backend(bundle, "openvino", "fp32")[1]) as backend:
+        ranges = _robust_ranges(bundle, observer, tuning, _translate(backend, bundle, tuning)[0])
+        exact, domains = _translate(backend, bundle, held_out)
+        rough = _translate_int8(bundle, ranges, held_out)
         change = None
         if model.face:
             read = (backend.run(Task.READ, {"image": x})["present"] for x in (exact, rough))
             before, after = ((reading * domains).sum(1).mean() for reading in read)
             change = round(float(after - before), 4)
     psnr = 10 * np.log10(255**2 / max(_error(exact, rough), 1e-4))
-    return spans, Int8Check(len(held_out), round(float(psnr), 1), change)
+    return ranges, Int8Check(len(held_out), round(float(psnr), 1), change)
 
 
-def _robust_spans(bundle: Bundle, observer: Observer, pictures: list[Array], exact: Array) -> Spans:
+def _robust_ranges(
+    bundle: Bundle, observer: Observer, pictures: list[Array], exact: Array
+) -> Ranges:
     """Without the layers that cost the most accuracy for their work, until the rest is enough."""
 
-    def error(spans: Spans, count: int = len(pictures)) -> float:
-        return _error(exact[:count], _draw_int8(bundle, spans, pictures[:count]))
+    def error(ranges: Ranges, count: int = len(pictures)) -> float:
+        return _error(exact[:count], _translate_int8(bundle, ranges, pictures[:count]))
 
     allowed = 255**2 / 10 ** ((INT8_PSNR + MARGIN) / 10)
-    trials = ((error(spans), spans) for spans in map(observer.spans, HEADROOMS))
-    total, spans = min(trials, key=lambda trial: trial[0])
+    trials = ((error(ranges), ranges) for ranges in map(observer.ranges, HEADROOMS))
+    total, ranges = min(trials, key=lambda trial: trial[0])
     if total <= allowed:
-        return spans
+        return ranges
     count = max(2, TRIAL_PIXELS // bundle.manifest.size**2)
-    alone = {name: error({name: span}, count) for name, span in spans.items()}
+    alone = {name: error({name: ends}, count) for name, ends in ranges.items()}
     noise = {name: value - min(alone.values()) for name, value in alone.items()}
-    ranked = sorted(spans, key=lambda name: noise[name] / observer.work[name])
+    ranked = sorted(ranges, key=lambda name: noise[name] / observer.work[name])
     while total > allowed and len(ranked) > 1:
         ranked.pop()
-        total = error({name: spans[name] for name in ranked})
-    return {name: span for name, span in spans.items() if name in ranked}
+        total = error({name: ranges[name] for name in ranked})
+    return {name: ends for name, ends in ranges.items() if name in ranked}
 
 
 def _error(exact: Array, rough: Array) -> float:
     return float(np.mean((exact.astype(np.float32) - rough) ** 2))
 
 
-def _draw_int8(bundle: Bundle, spans: Spans, pictures: list[Array]) -> Array:
-    with closing(OpenVinoBackend(replace(bundle, spans=spans), "int8")) as backend:
-        return _draw(backend, bundle, pictures)[0]
+def _translate_int8(bundle: Bundle, ranges: Ranges, pictures: list[Array]) -> Array:
+    with closing(open_backend(replace(bundle, ranges=ranges), "openvino", "int8")[1]) as backend:
+        return _translate(backend, bundle, pictures)[0]
 
 
-def _draw(backend: Backend, bundle: Bundle, pictures: list[Array]) -> tuple[Array, Array]:
+def _translate(backend: Backend, bundle: Bundle, pictures: list[Array]) -> tuple[Array, Array]:
     """The results and their domains: each domain in turn, in own and in random styles."""
-    manifest, rng = bundle.manifest, np.random.default_rng(0)
-    editor, patches = Editor(backend, manifest), []
-    for index, picture in enumerate(pictures):
+    manifest, rng, edits = bundle.manifest, np.random.default_rng(0), list[Any]()
+    for index in range(len(pictures)):
         turn, column = divmod(index, manifest.domain_dim)
         vector = np.eye(manifest.domain_dim)[column]
         if manifest.text or manifest.domain_dim > len(pictures):
             vector = rng.normal(size=manifest.domain_dim) / manifest.domain_dim**0.5
-        style = "random" if turn % 2 else "keep"
         domain = manifest.domains[column] if manifest.domains else vector
-        options = Options(domain=domain, style=style, seed=index, region="frame")
-        request = parse_request(options, manifest, lambda *_: np.empty(0))
-        asked = request.domain_of(0), request.style_of(0)
-        patches.append(Patch(array_canvas(picture), np.eye(3), picture, request, *asked))
-    for start in range(0, len(patches), backend.batch):
-        editor.draw(patches[start : start + backend.batch])
-    for patch in patches:
-        editor.lay(patch)
-    return np.stack([p.canvas.result() for p in patches]), np.stack([p.domain for p in patches])
+        edits.append({"domain": domain, "style": "random" if turn % 2 else "keep", "seed": index})
+    translator = Translator(bundle, backend=backend)
+    side = len(pictures[0])
+    results = [
+        translator.translate(p, region="frame", max_size=side, **e)
+        for p, e in zip(pictures, edits, strict=True)
+    ]
+    return np.stack(results), np.stack([translator.prepare(**edit).domain_of(0) for edit in edits])
 
 
 def _read_pictures(bundle: Bundle, folder: Path) -> list[Array]:
@@ -131,5 +128,4 @@ def _read(path: Path) -> Array:
 def _views(translator: Translator, picture: Array, size: int) -> list[Array]:
     if not translator.manifest.face:
         return [np.asarray(ImageOps.fit(Image.fromarray(picture), (size, size)))]
-    canvas = array_canvas(picture)
-    return [face.placement.crop(canvas, size) for face in translator.find_faces(picture)]
+    return translator.crop_faces(picture, size)

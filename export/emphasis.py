@@ -29,7 +29,7 @@ def emphasise(model: TrainedModel, entries: list[str]) -> TrainedModel:
         else:  # it is not told the present domain, so the domains move apart instead
             for block in blocks:
                 block[:, columns] = block[:, columns].mean(1, True).lerp(block[:, columns], factor)
-    return replace(model, network=network, spans={}, int8=None)
+    return replace(model, network=network, ranges={}, int8=None)
 
 
 def _parse(entry: str, groups: list[str]) -> tuple[str, float]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dmit_core.networks import EditingGenerator
 from engine.backends.base import Backend
-from engine.bundle import Spans
+from engine.bundle import Ranges
 from engine.bundle.modules import task_modules
 from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
@@ -32,7 +32,7 @@ class Observer(Backend):
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and layer is not flow
         ]
 
-    def spans(self, headroom: float) -> Spans:
+    def ranges(self, headroom: float) -> Ranges:
         """The calibration ranges, widened by `headroom` except for a picture's, which is known."""
         widened = {
             name: ends if ends.shape[1] == PICTURE_CHANNELS else ends + (headroom - 1) * outward

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         accuracy = "" if change is None else f", accuracy {100 * change:+.1f} points"
         log.info(
             "INT8 in %d layers, on %d held-out pictures: %.1f dB%s; auto will %s it",
-            *(len(bundle.spans), check.pictures, check.psnr, accuracy),
+            *(len(bundle.ranges), check.pictures, check.psnr, accuracy),
             "use" if check.passed else "not use",
         )
     return 0

@@ -13,6 +13,8 @@ from dmit_core.networks import DMIT
 from engine import Translator, run
 from engine.bundle import SAMPLE
 from engine.bundle.trained import TrainedModel
+from engine.pixels.opencv.device import OpenCvPixels
+from engine.pixels.pytorch.device import TorchPixels
 from export.bundle import write_bundle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -85,6 +87,11 @@ def seasons(tiny_bundle):
 def faces():
     with Translator(precision="fp32", face_detector="cascade") as translator:
         yield translator
+
+
+@pytest.fixture(params=["opencv", "torch"])
+def pixels(request):
+    return OpenCvPixels() if request.param == "opencv" else TorchPixels("cpu")
 
 
 @pytest.fixture

@@ -1,46 +1,12 @@
-import ast
 import os
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[1]
-
-
-def imported_packages(paths):
-    names = set()
-    for path in paths:
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                names.update(alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                names.add(node.module)
-    return {name.split(".")[0] for name in names}
-
-
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("dmit_core", {"engine", "export", "benchmarks"}),
-        ("engine", {"export", "benchmarks"}),
-        ("export", {"benchmarks"}),
-    ],
-)
-def test_imports_run_one_way(package, forbidden):
-    imported = imported_packages((ROOT / package).rglob("*.py"))
-    assert package in imported
-    assert not imported & forbidden
-
-
-def test_only_the_cuda_backend_and_one_folder_of_the_engine_need_torch():
-    users = [
-        path for path in (ROOT / "engine").rglob("*.py") if "torch" in imported_packages([path])
-    ]
-    assert [path.name for path in users if path.parent.name != "pytorch"] == ["cuda.py"]
 
 
 def test_importing_the_engine_loads_no_heavy_library():

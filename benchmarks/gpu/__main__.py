@@ -1,4 +1,4 @@
-"""Test the GPU backends, time them beside their peers, and write a report. Run it in a clone."""
+"""Test the GPU backends, time them beside baselines, and write a report. Run it in a clone."""
 
 import json
 import os
@@ -14,10 +14,12 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 import torch
 
-from benchmarks.gpu.report import HEADLINE, Timings, markdown
-from benchmarks.gpu.runners import COMPILED, EAGER, PEERS, PLAIN_TENSORRT
+from benchmarks.gpu.main_job import Result
+from benchmarks.gpu.report import HEADLINE, Timings, main_job_section, markdown
+from benchmarks.gpu.runners import BASELINES, COMPILED, EAGER, PLAIN_TENSORRT
 from benchmarks.gpu.timing import Shape, Timing
 from benchmarks.workloads import PAPER, prepare_model
+from engine.backends import GPU_BACKENDS
 from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.probes import LEAST_DECIBELS
 from engine.errors import BackendError, UsageError
@@ -69,6 +71,16 @@ def time_shapes(
     return {(runner, (timing.size, timing.batch)): timing for timing in done}
 
 
+def time_main_job(backend: str, detector: str, seconds: float) -> list[Result]:
+    status, printed = run_python(["benchmarks.gpu.main_job", backend, detector], seconds)
+    done = [Result(**json.loads(line)) for line in printed.splitlines() if line.startswith('{"b')]
+    if status is None:
+        done.append(Result(backend, "the rest", skipped="out of time: give more --minutes"))
+    elif status:
+        done.append(Result(backend, "the rest", failure=f"it ended with status {status}"))
+    return done
+
+
 def compile_side_by_side(bundle: str, deadline: float) -> None:
     """Fills torch.compile's cache, which one shape after another would take many minutes to do."""
     gigabytes = torch.cuda.get_device_properties().total_memory >> 30
@@ -110,8 +122,10 @@ def time_everything(runners: list[str], bundle: str, deadline: float) -> Timings
 def main(argv: list[str] | None = None) -> int:
     start, parser = time.monotonic(), Parser("python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-report"), metavar="FOLDER")
-    parser.add_argument("--minutes", type=float, help="a limit: 8, or 90 with TensorRT to build")
+    parser.add_argument("--minutes", type=float, help="a limit: 10, or 90 with TensorRT to build")
     parser.add_argument("--no-tests", action="store_true", help="only time")
+    parser.add_argument("--main-job", action="store_true", help="time that alone")
+    parser.add_argument("--face-detector", default="cascade", help="a YuNet file, for the main job")
     args = parser.parse_args(argv)
     if args.minutes is not None and not args.minutes >= 1:
         raise UsageError(f"minutes must be 1 or more, not {args.minutes}")
@@ -122,7 +136,7 @@ def main(argv: list[str] | None = None) -> int:
     installed = {name: versions[name] for name in sorted(LIBRARIES & versions.keys())}
     machine = {"device": gpu.name, **installed, "cuDNN": str(torch.backends.cudnn.version())}
     runners = choose_runners(installed)
-    seconds = 60 * (args.minutes or (90 if PLAIN_TENSORRT in runners else 8)) - SPARE_SECONDS
+    seconds = 60 * (args.minutes or (90 if PLAIN_TENSORRT in runners else 10)) - SPARE_SECONDS
     args.output.mkdir(parents=True, exist_ok=True)
 
     log.info("on the %s, for at most %.0f s", gpu.name, seconds)
@@ -132,21 +146,33 @@ def main(argv: list[str] | None = None) -> int:
         if not args.no_tests:
             checks.append(pool.submit(run_tests, seconds / 2, "-n", workers, "-k", f"not {ALONE}"))
         bundle = prepare_model(PAPER, Path(scratch))[1]
-        compile_side_by_side(bundle, start + seconds / 2)
+        if not args.main_job:
+            compile_side_by_side(bundle, start + seconds / 2)
         outcomes = [check.result() for check in checks]
         log.info("from here on, nothing else should use the GPU")
         outcomes += [run_tests(seconds / 8, "-k", ALONE) for _ in checks]
-        timings = time_everything(runners, bundle, start + seconds)
+        backends = [runner for runner in runners if runner in GPU_BACKENDS]
+        share = (start + seconds - time.monotonic()) / len(backends) / (1 if args.main_job else 2)
+        detector = (
+            args.face_detector
+            if args.face_detector == "cascade"
+            else str(Path(args.face_detector).absolute())
+        )
+        jobs = [result for name in backends for result in time_main_job(name, detector, share)]
+        timings = {} if args.main_job else time_everything(runners, bundle, start + seconds)
     passed = all(good for good, _ in outcomes)
     tests = "\n".join(printed for _, printed in outcomes) or "not run"
 
     report = markdown(machine, tests, runners, SHAPES, timings)
+    report += main_job_section(jobs, gpu.name, Path(detector).name)
     results = {**machine, "tests": tests, "timings": list(map(asdict, timings.values()))}
+    results["main_job"] = list(map(asdict, jobs))
     (args.output / "report.md").write_text(report, "utf-8")
     (args.output / "report.json").write_text(json.dumps(results, indent=1), "utf-8")
     print(report)
-    ours = [timing for timing in timings.values() if timing.runner not in PEERS]
-    return 0 if passed and ours and all(t.decibels >= LEAST_DECIBELS for t in ours) else 1
+    ours = [timing for timing in timings.values() if timing.runner not in BASELINES]
+    passed &= not any(job.failure for job in jobs) and bool(ours or args.main_job)
+    return 0 if passed and all(t.decibels >= LEAST_DECIBELS for t in ours) else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The suite's results as Markdown."""
 
-from benchmarks.gpu.runners import COMPILED, EAGER, PEERS
+from benchmarks.gpu.main_job import H100_TARGETS, LIVE, Result
+from benchmarks.gpu.runners import BASELINES, COMPILED, EAGER
 from benchmarks.gpu.timing import Shape, Timing
 from engine.backends import GPU_BACKENDS
 
@@ -27,8 +28,10 @@ def _targets(timings: Timings, runners: list[str], device: str) -> list[str]:
         for (runner, shape), timing in timings.items()
         if shape == HEADLINE and not timing.failure
     }
-    peers = [rates.get(peer, 0) for peer in PEERS if peer in runners]
-    best_peer = max(peers) if all(peers) else None  # one that was not timed could be the best
+    baselines = [rates.get(baseline, 0) for baseline in BASELINES if baseline in runners]
+    best_baseline = (
+        max(baselines) if all(baselines) else None
+    )  # one that was not timed could be the best
     lines = [_row("At 256×256, batch 32", "Measured", "Target", "Met"), _row(*["---"] * 4)]
     for name in filter(rates.get, GPU_BACKENDS):
         ours, streamed = rates[name], rates.get(f"{name}, stream from host")
@@ -36,7 +39,7 @@ def _targets(timings: Timings, runners: list[str], device: str) -> list[str]:
             ("frames/s on an H100", ours, "H100" in device, H100_FRAMES_A_SECOND),
             ("× eager", ours, rates.get(EAGER), 3),
             ("× torch.compile", ours, rates.get(COMPILED), 1.3),
-            ("× the best peer", ours, best_peer, 2),
+            ("× the best baseline", ours, best_baseline, 2),
             ("stream from host, as a share", streamed, ours, 0.85),
         ]:
             if value and base:
@@ -65,3 +68,25 @@ def markdown(
     return "\n".join(
         [*lines, "", "## Targets", "", *_targets(timings, runners, machine["device"]), ""]
     )
+
+
+def main_job_section(results: list[Result], device: str, detector: str) -> str:
+    lines = [
+        "",
+        "## The main job",
+        "",
+        f"`faces` smiles a 1080p close-up. Detector: {detector}.",
+        "",
+    ]
+    lines += [_row("Case", "Measured", "H100 target", "Met", "The host's ms a frame")]
+    lines += [_row(*["---"] * 5)]
+    for result in results:
+        target, met = H100_TARGETS.get(result.case), ""
+        measured = result.skipped or (result.failure and f"failed: {result.failure}")
+        if target and not measured and "H100" in device:
+            reached = result.value <= target if result.case == LIVE else result.value >= target
+            met = "yes" if reached else "no"
+        stages = ", ".join(f"{name} {value:.2f}" for name, value in result.stages.items())
+        case = f"{result.backend}, {result.case}"
+        lines.append(_row(case, measured or f"{result.value:,.2f}", target or "", met, stages))
+    return "\n".join([*lines, ""])

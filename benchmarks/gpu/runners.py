@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.peers import PlainNetwork
+from benchmarks.baselines import PlainNetwork
 from engine import Translator
 from engine.backends import GPU_BACKENDS, open_backend
 from engine.backends.gpu.backend import GpuBackend
@@ -25,7 +25,7 @@ from engine.media.images import read_image
 from export.tracing import quiet_exporter
 
 EAGER, COMPILED, PLAIN_TENSORRT = "PyTorch eager", "torch.compile", "plain ONNX to TensorRT"
-PEERS = EAGER, COMPILED, PLAIN_TENSORRT
+BASELINES = EAGER, COMPILED, PLAIN_TENSORRT
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Case:
         return cls(bundle, plain, *(torch.tensor(array, device=device) for array in arrays))
 
     def floats(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
-        """A peer goes from floats to floats, and converts no pictures."""
+        """A baseline goes from floats to floats, and converts no pictures."""
         inputs = to_network(self.image), self.domain, self.style
         return tuple(values.to(dtype).contiguous() for values in inputs)
 

@@ -9,8 +9,8 @@ from statistics import median
 
 import torch
 
+from benchmarks.baselines import PlainNetwork
 from benchmarks.gpu.runners import RUNNERS, Case, Run
-from benchmarks.peers import PlainNetwork
 from engine.backends.gpu.backend import largest_batch
 from engine.bundle import open_bundle
 from engine.bundle.trained import read_bundle

@@ -9,6 +9,7 @@ from engine.support.arrays import Arrays
 
 class Backend(ABC):
     precision: str  # the one in use, never "auto"
+    device: str | None = None  # PyTorch's name for the GPU that it runs on
     lanes = 1  # how many calls to `run`, from as many threads, it takes to keep it busy
     batch = 8  # and how many pictures in each
 
@@ -26,7 +27,7 @@ class Backend(ABC):
         """Any thread may call this, and the arrays that it returns are the caller's."""
 
     def run_shared(self, task: Task, inputs: Arrays, rows: list[int]) -> Arrays:
-        """`run`, with images drawn several times: `rows` says which goes with each vector."""
+        """`run`, with repeated images: `rows` says which image goes with each vector."""
         return self.run(task, inputs | {"image": inputs["image"][rows]})
 
     @abstractmethod

@@ -21,7 +21,7 @@ MAX_DIMENSION = 4096
 INT8_PSNR, INT8_ACCURACY = 38.0, 0.01  # what `auto` asks of INT8
 
 # Calibration ranges: for each INT8 convolution, the lowest and highest input in each channel.
-Spans = dict[str, list[list[float]]]
+Ranges = dict[str, list[list[float]]]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Manifest:
 class Bundle:
     folder: Path
     manifest: Manifest
-    spans: Spans = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
     identity: str | None = None  # of its contents; with none, nothing made from it is cached
 
 

@@ -13,7 +13,7 @@ from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
-from engine.bundle.format import WEIGHTS_FILE, Bundle, FaceLayout, Int8Check, Manifest, Spans
+from engine.bundle.format import WEIGHTS_FILE, Bundle, FaceLayout, Int8Check, Manifest, Ranges
 from engine.errors import BundleError, one_line
 
 NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."
@@ -30,7 +30,7 @@ class TrainedModel:
     frame: FrameRule | None = None
     text: TextEncoding | None = None
     int8: Int8Check | None = None
-    spans: Spans = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
     caveats: dict[str, str] = field(default_factory=dict)
 
     def weights(self) -> dict[str, Tensor]:
@@ -88,6 +88,6 @@ def read_bundle(bundle: Bundle) -> TrainedModel:
         manifest.frame,
         manifest.text,
         manifest.int8,
-        bundle.spans,
+        bundle.ranges,
         manifest.caveats,
     )

@@ -7,6 +7,7 @@ from typing import Any
 from engine.backends import BACKENDS, PRECISIONS
 from engine.errors import UsageError
 from engine.media.formats import CODECS, PIPE, VideoSettings
+from engine.pixels import PIXELS
 from engine.support.console import Parser
 
 DESCRIPTION = "Translate pictures, folders and videos into another domain."
@@ -45,7 +46,8 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--backend", default="auto", choices=["auto", *BACKENDS])
     add("--precision", default="auto", choices=["auto", *PRECISIONS])
     add("--face-detector", metavar="FILE", help="a YuNet ONNX file, or the word cascade")
-    add("--batch", type=int, metavar="N", help="pictures or faces a batch")
+    add("--batch", type=int, metavar="N", help="how many pictures go in a batch")
+    add("--pixels", default="auto", choices=PIXELS, help="the library that crops and composites")
     add("--ray", metavar="ADDRESS", help="share the files among a Ray cluster's workers, or local")
     add(
         "--workers", type=int, metavar="N", help="with --ray (default: one a GPU, or one a machine)"
@@ -82,7 +84,7 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
 
 
 def engine_settings(args: argparse.Namespace) -> dict[str, Any]:
-    return _pick(args, "model", "backend", "precision", "face_detector", "batch")
+    return _pick(args, "model", "backend", "precision", "face_detector", "batch", "pixels")
 
 
 def edit_options(args: argparse.Namespace) -> Any:

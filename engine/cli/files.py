@@ -1,11 +1,13 @@
 """Translates files, with reading, translating and writing overlapped."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 
@@ -15,13 +17,16 @@ from engine.edit.request import Options
 from engine.errors import InputError, one_line
 from engine.media.formats import PIPE, VideoSettings
 from engine.media.images import Still, read_image, write_image, write_unchanged
-from engine.support.arrays import Picture
+from engine.support.arrays import Rgb
 from engine.support.atomic import atomic_output
-from engine.support.prefetch import prefetch
+from engine.support.threads import CORES, prefetch
 from engine.translator import Translator
 
 STILLS_AHEAD = 4
 FRAMES_AHEAD_PIXELS = 16_000_000
+MAX_CLIPS, CORES_A_CLIP = 8, 4  # one clip's decoder, compositing and encoder keep about four busy
+
+Attempt = Callable[[Path], AbstractContextManager[None]]  # reports a failure under that path
 
 
 @dataclass
@@ -31,9 +36,11 @@ class Tally:
     faces: int = 0
     unchanged: int = 0  # frames
     failed: int = 0
+    stages: dict[str, float] = field(default_factory=dict)  # seconds
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(**{name: count + vars(other)[name] for name, count in vars(self).items()})
+        counts = {name: n + vars(other)[name] for name, n in vars(self).items() if name != "stages"}
+        return Tally(**counts, stages=dict(Counter(self.stages) + Counter(other.stages)))
 
     @classmethod
     def of(cls, result: Translation) -> "Tally":
@@ -51,7 +58,7 @@ class Listener:
 class FileJob:
     def __init__(self, translator: Translator, options: Options, video: VideoSettings) -> None:
         self._translator, self._video = translator, video
-        self._options = settled(translator, options)
+        self._options, self._stopwatch = settled(translator, options), translator.stopwatch
 
     def run(self, moves: list[Move], listener: Listener, *, side_by_side: bool = False) -> Tally:
         """A file that fails is reported, counts for nothing, and does not stop the others."""
@@ -69,25 +76,42 @@ class FileJob:
         stills = [move for move in moves if not is_video(move.source)]
         with closing(self._translated_stills(stills, attempt)) as results:
             for move, still, result in results:
-                with attempt(move.target):
+                with attempt(move.target), self._stopwatch.stage("encode"):
                     _save(move, still, result, side_by_side)
                     tally += Tally.of(result) + Tally(files=1)
                 listener.advanced()
-        for move in moves:
-            if is_video(move.source):
-                with attempt(move.source):
-                    tally += self._translate_video(move, listener)
-        return replace(tally, failed=len(failures))
+        tally += self._translate_videos([m for m in moves if is_video(m.source)], listener, attempt)
+        return replace(tally, failed=len(failures), stages=self._stopwatch.take())
+
+    def _translate_videos(self, moves: list[Move], listener: Listener, attempt: Attempt) -> Tally:
+        """Several at once where there are cores for that, which also fills a GPU's batches."""
+        stop = Event()
+
+        def translate(move: Move) -> Tally:
+            with attempt(move.source):
+                return self._translate_video(move, listener, stop)
+            return Tally()
+
+        if (at_once := min(len(moves), MAX_CLIPS, CORES // CORES_A_CLIP)) < 2:
+            return sum(map(translate, moves), Tally())
+        threads = ThreadPoolExecutor(at_once)
+        try:
+            clips = [threads.submit(translate, move) for move in moves]
+            return sum((clip.result() for clip in as_completed(clips)), Tally())
+        finally:
+            stop.set()  # after an interrupt or an error, the other clips clean up and end
+            threads.shutdown(cancel_futures=True)
 
     def _translated_stills(
-        self, moves: list[Move], attempt: Callable[[Path], AbstractContextManager[None]]
+        self, moves: list[Move], attempt: Attempt
     ) -> Generator[tuple[Move, Still, Translation], None, None]:
         read: deque[tuple[list[Move], Still]] = deque()
 
-        def pictures() -> Iterator[Picture]:
+        def pictures() -> Iterator[Rgb]:
             for source, samples in groupby(moves, lambda move: move.source):
                 with attempt(source):
-                    still = read_image(source)
+                    with self._stopwatch.stage("decode"):
+                        still = read_image(source)
                     read.append((list(samples), still))
                     yield still.pixels
 
@@ -98,7 +122,7 @@ class FileJob:
                     wanted, still = read.popleft()
                     yield from ((move, still, samples[move.sample]) for move in wanted)
 
-    def _translate_video(self, move: Move, listener: Listener) -> Tally:
+    def _translate_video(self, move: Move, listener: Listener, stop: Event) -> Tally:
         from av import FFmpegError
 
         from engine.media.video.decoder import VideoReader
@@ -110,23 +134,29 @@ class FileJob:
         tally = Tally(files=1)
         try:
             with (
-                closing(VideoReader(move.source, nvdec=self._video.nvdec)) as reader,
+                closing(
+                    VideoReader(move.source, nvdec=self._video.nvdec, live=self._video.live)
+                ) as reader,
                 output as path,
                 closing(VideoWriter(path, reader, self._video)) as writer,
             ):
                 pixels = max(1, reader.stream.width * reader.stream.height)
                 depth = max(1, min(self._translator.batch, FRAMES_AHEAD_PIXELS // pixels))
                 aspect = float(reader.stream.sample_aspect_ratio or 1)
-                with prefetch(reader.frames(), depth) as frames:
+                with prefetch(self._stopwatch.timed("decode", reader.frames()), depth) as frames:
                     work = self._translator.translations(
                         frames, live=self._video.live, pixel_aspect=aspect, **options
                     )
                     with closing(work), prefetch(work, depth) as results:
                         for result in results:
-                            writer.write(result.picture)
+                            if stop.is_set():
+                                raise CancelledError
+                            with self._stopwatch.stage("encode"):
+                                writer.write(result.picture)
                             tally += Tally.of(result)
                             listener.advanced()
-                writer.finish()
+                with self._stopwatch.stage("encode"):
+                    writer.finish()
         except BrokenPipeError as error:
             raise InputError("the program that reads the output has closed it") from error
         except FFmpegError as error:

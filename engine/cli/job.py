@@ -61,7 +61,11 @@ def translate_on_ray(plan: Plan, args: argparse.Namespace) -> tuple[Tally, str, 
     from engine.cli.cluster import translate_on_cluster
 
     # On the CPU, which leaves this machine's GPU to its worker.
-    settings: dict[str, Any] = engine_settings(args) | {"backend": "openvino", "precision": "fp32"}
+    settings: dict[str, Any] = engine_settings(args) | {
+        "backend": "openvino",
+        "precision": "fp32",
+        "pixels": "opencv",
+    }
     with Translator(**settings) as local:
         options = settled(local, edit_options(args))
     job = engine_settings(args), options, video_settings(args)

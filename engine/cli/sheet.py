@@ -9,7 +9,7 @@ from engine.cli.plan import DEFAULT_FOLDER, is_media, is_video, make_plan
 from engine.errors import InputError, UsageError, one_line
 from engine.media.images import Still, read_image, write_image
 from engine.sheets import MAX_CELLS, blend_sheet, domain_sheet, style_sheet
-from engine.support.arrays import Picture
+from engine.support.arrays import Rgb
 from engine.translator import Translator
 
 RANDOM_STYLES = 6
@@ -36,7 +36,7 @@ def write_sheet(translator: Translator, inputs: list[Path], args: argparse.Names
     return target
 
 
-def _draw(translator: Translator, pictures: list[Picture], args: argparse.Namespace) -> Picture:
+def _draw(translator: Translator, pictures: list[Rgb], args: argparse.Namespace) -> Rgb:
     options = edit_options(args) | {"samples": None}
     names = args.domain.split(",") if args.domain else []
     if args.sheet == "domains":
@@ -66,7 +66,7 @@ def _styles(translator: Translator, args: argparse.Namespace, count: int) -> dic
     return {f"style {k + 1}": drawn.style_of(0, k) for k in range(drawn.samples or 0)}
 
 
-def _read(path: Path) -> Picture:
+def _read(path: Path) -> Rgb:
     try:
         return read_image(path).pixels
     except (InputError, OSError) as error:

@@ -7,6 +7,7 @@ import numpy as np
 
 from engine.bundle import Manifest
 from engine.errors import UsageError
+from engine.pixels.protocol import Tensor
 from engine.support.arrays import Array
 
 DomainLike = str | Sequence[str] | Sequence[float] | Array
@@ -87,15 +88,18 @@ def _parse_weights(text: str, domains: list[str]) -> dict[str, float]:
     return weights
 
 
-def settle_present(reading: Array, asked: Array, manifest: Manifest) -> Array:
+def group_matrix(manifest: Manifest) -> Array:
+    """1 where two domains share a group."""
+    groups = np.array([name for name, members in manifest.groups.items() for _ in members])
+    return (groups[:, None] == groups).astype(np.float32)
+
+
+def settle_present(reading: Tensor, asked: Tensor, groups: Tensor) -> Tensor:
     """The present domain as the generator is told it, from the reader's probabilities."""
-    sizes = [len(members) for members in manifest.groups.values()]
-    starts = np.cumsum([0, *sizes[:-1]])
 
-    def group_total(values: Array) -> Array:
-        return np.repeat(np.add.reduceat(values, starts, axis=-1), sizes, axis=-1)
+    def group_total(values: Tensor) -> Tensor:
+        return (values[:, None] * groups).sum(axis=2)
 
-    doubted = np.where(asked > 0, reading / DOUBT, reading)
-    none_of_them = np.maximum(1 - group_total(reading), 0)
-    present: Array = doubted / (group_total(doubted) + none_of_them)
-    return present
+    doubted = reading * (asked <= 0) + reading * (asked > 0) / DOUBT
+    none_of_them = (1 - group_total(reading)).clip(0, None)
+    return doubted / (group_total(doubted) + none_of_them)

@@ -1,174 +1,181 @@
-"""Runs the networks on patches of pictures, faces or whole frames, and lays the results back."""
+"""Edits patches of a batch, faces or whole frames: crop, generate, smooth and composite."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 
-import cv2
 import numpy as np
 
-from engine.backends.base import Backend
 from engine.bundle import Manifest
 from engine.bundle.tasks import Task
-from engine.canvas import Canvas, Size, stretch
-from engine.edit.domains import settle_present
+from engine.edit.domains import group_matrix, settle_present
+from engine.edit.networks import Networks
+from engine.edit.overlays import face_overlay, faded, frame_overlay, measure
 from engine.edit.request import Request
-from engine.edit.smoothing import Memory
-from engine.errors import BackendError
-from engine.faces.paste import face_change, face_overlay
-from engine.layers import frame_overlay, measure
-from engine.support.arrays import Array, Arrays
+from engine.edit.sharing import Tensors
+from engine.edit.smoothing import History, Smoother
+from engine.faces.finder import Face
+from engine.faces.placement import Placement
+from engine.pixels.colours import RGB_8
+from engine.pixels.geometry import Size, scaled, stretch
+from engine.pixels.protocol import Batch, Pixels, Tensor
+from engine.support.arrays import Array
+from engine.support.stopwatch import Stopwatch
+from engine.support.threads import Turns
+
+OBSERVE, SMOOTH = "observe", "smooth"  # the steps that a clip's batches pass in order
+PIXELS_AT_ONCE = 32 * 512**2  # of the networks' images; bounds the memory of a crowd or of samples
+
+Check = Callable[[], object]
 
 
 @dataclass
 class Patch:
-    """One image for the networks, on its way from a canvas and back."""
+    """One image for the networks, on its way from a picture and back."""
 
-    canvas: Canvas
-    matrix: Array  # from the image's pixels to the canvas's
-    image: Array
+    row: int  # of the picture in its batch
     request: Request
     domain: Array
-    style: Array | None  # None until it is encoded
-    reading: Array | None = None  # of the present attributes
+    style: Array | None  # None to keep the picture's own
+    history: History | None  # None outside a clip
+    face: Face | None = None  # None for a whole frame
     weight: float = 1.0
-    memory: Memory | None = None
-    rate: Array | None = None
-    layers: Arrays = field(default_factory=dict)
 
 
-def working_size(width: int, height: int, max_size: int) -> Size:
+def working_size(size: Size, max_size: int) -> Size:
     """The size that a whole frame runs at: no more pixels than a square of side `max_size`."""
-    scale = min(1, max_size / (width * height) ** 0.5)
-    return max(1, round(scale * width)), max(1, round(scale * height))
-
-
-def frame_view(canvas: Canvas, max_size: int) -> tuple[Array, Array]:
-    """The matrix and the image of a patch that covers the whole canvas."""
-    size = working_size(*canvas.size, max_size)
-    return stretch(size, canvas.size), canvas.resized(size)
+    return scaled(size, min(1, max_size / (size[0] * size[1]) ** 0.5))
 
 
 class Editor:
-    def __init__(self, backend: Backend, manifest: Manifest) -> None:
-        self._backend, self._manifest = backend, manifest
+    def __init__(
+        self, networks: Networks, pixels: Pixels, manifest: Manifest, stopwatch: Stopwatch
+    ) -> None:
+        self._networks, self._pixels, self._manifest = networks, pixels, manifest
+        self._stage, self._groups = stopwatch.stage, group_matrix(manifest)
 
-    def encode_style(self, image: Array) -> Array:
-        style: Array = self._run(Task.STYLE, {"image": self._stack([image])})["style"][0]
-        return style
+    def edit(self, batch: Batch, patches: Sequence[Patch], turns: Turns) -> list[Check]:
+        """The patches are all faces, or all frames of one size. Call the checks afterwards."""
+        with self._stage("crop"):  # all of them, before any picture is changed
+            matrices, images = self._take(batch, patches)
+        step, checks = max(1, PIXELS_AT_ONCE // (images.shape[1] * images.shape[2])), []
+        for start in range(0, len(patches), step):
+            part = slice(start, start + step)
+            turn = partial(turns.take, again=part.stop < len(patches))
+            checks += self._edit_part(batch, patches[part], matrices[part], images[part], turn)
+        return checks
 
-    def steady(self, patches: list[Patch]) -> None:
-        """Smooth what is read from a clip's patches. Call it with the batches in order."""
-        kept = [patch.style is None for patch in patches]
-        self._describe(patches)
-        for patch, keeps_style in zip(patches, kept, strict=True):
-            assert patch.memory and patch.style is not None
-            patch.rate = patch.memory.observe(patch.image, patch.request)
-            if keeps_style:
-                patch.style = patch.memory.vector("style", patch.style)
-            if patch.reading is not None:
-                patch.reading = patch.memory.vector("reading", patch.reading)
+    def encode_style(self, images: Tensor) -> Array:
+        styles = self._networks.run(Task.STYLE, {"image": self._padded(images)})["style"]
+        self._networks.check(styles)()
+        return self._pixels.download(styles)().copy()
 
-    def draw(self, patches: list[Patch]) -> None:
-        """Give each patch its layers. Several threads may draw at once."""
-        self._describe(patches)
-        for task in (Task.FRAME, Task.LAYERS):
-            for alike in _alike(patch for patch in patches if self._task(patch) is task):
-                height, width, _ = alike[0].image.shape
-                images, rows = self._distinct(alike)
-                outputs = self._run(task, {"image": images} | self._vectors(alike), rows)
-                for row, patch in enumerate(alike):
-                    patch.layers = {k: v[row, :height, :width] for k, v in outputs.items()}
+    def _take(self, batch: Batch, patches: Sequence[Patch]) -> tuple[list[Array], Tensor]:
+        """The networks' images, and the map from each onto its picture."""
+        rows, side = [patch.row for patch in patches], self._manifest.size
+        if matrices := [patch.face.placement.matrix(side) for patch in patches if patch.face]:
+            return matrices, batch.crop(rows, matrices, (side, side))
+        own = batch.pictures[0].size
+        size = working_size(own, patches[0].request.max_size)
+        return [stretch(size, own)] * len(rows), batch.resize(rows, size)
 
-    def lay(self, patch: Patch) -> None:
-        """Call it with a clip's patches in order."""
-        canvas, image, strength = patch.canvas, patch.image, patch.request.strength
-        is_face, reduced = patch.request.region == "faces", image.shape[:2] != canvas.shape
-        if "frame" in patch.layers and canvas.is_plain_rgb and not patch.memory:
-            canvas.result()[...] = patch.layers["frame"]
-            return
-        change = (face_change if is_face else measure)(image, patch.layers, strength)
-        if patch.memory:
-            change = patch.memory.change(change, patch.rate)
-        if is_face:
-            overlay = face_overlay(
-                image, change.scaled(patch.weight) if patch.weight < 1 else change
-            )
-        else:
-            rule = self._manifest.frame
-            overlay = frame_overlay(image, change, not reduced or not rule or rule.keeps_detail)
-        canvas.lay(overlay, patch.matrix, whole=not is_face)
+    def _edit_part(
+        self,
+        batch: Batch,
+        patches: Sequence[Patch],
+        matrices: list[Array],
+        images: Tensor,
+        turn: Callable[[str], AbstractContextManager[None]],
+    ) -> list[Check]:
+        pixels, rows, (height, width) = self._pixels, [p.row for p in patches], images.shape[1:3]
+        is_face, picture = patches[0].face is not None, batch.pictures[0]
+        is_whole_size = not is_face and (width, height) == picture.size
+        histories = [patch.history for patch in patches if patch.history]
+        task = self._task(patches, is_whole_size and not picture.colours.is_deep)
+        is_finished = task is Task.FRAME and picture.colours is RGB_8 and not histories
+        # A clip's repeated frame is computed as its neighbours are, or it could flicker.
+        run = partial(self._networks.run, repeats=not histories)
 
-    def _task(self, patch: Patch) -> Task:
-        can_warp = not self._manifest.edits or self._backend.can_warp
-        as_it_is = patch.request.region == "frame" and patch.image.shape[:2] == patch.canvas.shape
-        whole_levels = patch.request.strength == 1 and patch.image.dtype == np.uint8
-        return Task.FRAME if can_warp and as_it_is and whole_levels else Task.LAYERS
-
-    def _describe(self, patches: list[Patch]) -> None:
-        """Encode the styles, and read the attributes, that are still missing."""
-        for alike in _alike(patch for patch in patches if patch.style is None):
-            images, rows = self._distinct(alike)
-            styles = self._run(Task.STYLE, {"image": images})["style"]
-            for patch, row in zip(alike, rows, strict=True):
-                patch.style = styles[row]
-        for alike in _alike(p for p in patches if self._manifest.face and p.reading is None):
-            images = np.stack([_middle(patch.image, self._manifest.size) for patch in alike])
-            readings = self._run(Task.READ, {"image": images})["present"]
-            for patch, reading in zip(alike, readings, strict=True):
-                patch.reading = reading
-
-    def _vectors(self, patches: list[Patch]) -> Arrays:
-        domain = np.array([patch.domain for patch in patches])
-        present = np.zeros_like(domain)
+        inputs = {"image": self._padded(images)}
+        vectors = {"style": self._styles(patches, lambda: run(Task.STYLE, inputs)["style"])}
         if self._manifest.face:
-            readings = np.array([patch.reading for patch in patches])
-            present = settle_present(readings, domain, self._manifest)
-            domain += np.array([patch.request.domain.kept for patch in patches]) * present
-        inputs = {"domain": domain, "style": np.array([patch.style for patch in patches])}
+            vectors["reading"] = self._readings(batch, patches, images)
+        maps, smoother = None if is_finished else pixels.to_maps(images), None
+        if histories:
+            with turn(OBSERVE), self._stage("smooth"):
+                purposes = [(patch.request, task, width, height) for patch in patches]
+                smoother = Smoother(pixels, histories, purposes, maps)
+                vectors = {name: smoother.vectors(name, rows) for name, rows in vectors.items()}
+        outputs = run(task, inputs | self._conditions(patches, **vectors))
+        layers = {name: values[:, :height, :width] for name, values in outputs.items()}
+        floats = [values for name, values in outputs.items() if name != "frame"]
+        checks = [self._networks.check(*floats, *vectors.values())]
+
+        if is_finished:
+            with self._stage("composite"):
+                batch.replace(rows, layers["frame"])
+            return checks
+        strengths = self._column([patch.request.strength for patch in patches])
+        with turn(SMOOTH) if smoother else nullcontext(), self._stage("smooth"):
+            smooth = smoother.maps if smoother else lambda _, values: values
+            change = measure(pixels, maps, layers, strengths, smooth, is_face=is_face)
+        with self._stage("composite"):
+            if any(patch.weight < 1 for patch in patches):
+                change = faded(pixels, maps, change, self._column([p.weight for p in patches]))
+            if is_face:
+                overlay = face_overlay(pixels, change)
+            else:
+                rule = self._manifest.frame
+                overlay = frame_overlay(change, is_whole_size or not rule or rule.keeps_detail)
+            batch.composite(rows, matrices, overlay, whole=not is_face)
+        return checks
+
+    def _task(self, patches: Sequence[Patch], as_it_is: bool) -> Task:
+        """The graph can finish a frame itself if nothing is to be enlarged or scaled."""
+        can_warp = not self._manifest.edits or self._networks.backend.can_warp
+        is_full = all(patch.request.strength == 1 for patch in patches)
+        return Task.FRAME if can_warp and as_it_is and is_full else Task.LAYERS
+
+    def _styles(self, patches: Sequence[Patch], encode: Callable[[], Tensor]) -> Tensor:
+        keeps = [patch.style is None for patch in patches]
+        if all(keeps):
+            return encode()
+        nothing = np.zeros(self._manifest.style_dim)
+        given = self._table([nothing if p.style is None else p.style for p in patches])
+        return given + self._table(keeps)[:, None] * encode() if any(keeps) else given
+
+    def _readings(self, batch: Batch, patches: Sequence[Patch], images: Tensor) -> Tensor:
+        if readings := [patch.face.reading for patch in patches if patch.face]:
+            return self._table(readings)
+        side = self._manifest.size
+        if images.shape[1:3] != (side, side):  # a whole frame is taken to be an aligned face
+            middle = Placement.filling(batch.pictures[0].size).matrix(side)
+            images = batch.crop([p.row for p in patches], [middle] * len(patches), (side, side))
+        return self._networks.run(Task.READ, {"image": images})["present"]
+
+    def _conditions(
+        self, patches: Sequence[Patch], style: Tensor, reading: Tensor | None = None
+    ) -> Tensors:
+        domain = self._table([patch.domain for patch in patches])
+        present = 0 * domain
+        if reading is not None:
+            present = settle_present(reading, domain, self._pixels.upload(self._groups))
+            domain = domain + self._table([p.request.domain.kept for p in patches]) * present
+        inputs = {"domain": domain, "style": style}
         return inputs | {"present": present} if self._manifest.edits else inputs
 
-    def _distinct(self, patches: list[Patch]) -> tuple[Array, list[int]]:
-        """A batch with each image once, and each patch's row in it."""
-        images: list[Array] = []
-        rows: dict[int, int] = {}
-        for patch in patches:
-            if id(patch.image) not in rows:
-                # A clip's repeated frame is drawn as its neighbours are, or it could flicker.
-                if patch.memory or not (images and np.array_equal(patch.image, images[-1])):
-                    images.append(patch.image)
-                rows[id(patch.image)] = len(images) - 1
-        return self._stack(images), [rows[id(patch.image)] for patch in patches]
-
-    def _stack(self, images: list[Array]) -> Array:
-        """A batch, padded to a size that the networks take."""
-        batch = np.stack(images)
+    def _padded(self, images: Tensor) -> Tensor:
+        """Reflected out to a size that the networks take."""
         multiple, least = self._manifest.size_multiple, self._manifest.min_size
-        extra = [max(least - side, -side % multiple) for side in batch.shape[1:3]]
-        if not any(extra):
-            return batch
-        return np.pad(batch, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)], mode="reflect")
+        for axis, side in enumerate(images.shape[1:3], 1):
+            if extra := max(least - side, -side % multiple):
+                index = self._pixels.upload(np.pad(np.arange(side), (0, extra), mode="reflect"))
+                images = images[:, index] if axis == 1 else images[:, :, index]
+        return images
 
-    def _run(self, task: Task, inputs: Arrays, rows: list[int] | None = None) -> Arrays:
-        if rows and len(rows) > len(inputs["image"]):
-            outputs = self._backend.run_shared(task, inputs, rows)
-        else:
-            outputs = self._backend.run(task, inputs)
-        if not all(v.dtype == np.uint8 or np.isfinite(v).all() for v in outputs.values()):
-            raise BackendError(f"the model's output is not finite at {self._backend.precision}")
-        return outputs
+    def _table(self, rows: Sequence[object]) -> Tensor:
+        return self._pixels.upload(np.array(rows, np.float32))
 
-
-def _alike(patches: Iterable[Patch]) -> Iterable[list[Patch]]:
-    groups = defaultdict(list)
-    for patch in patches:
-        groups[patch.image.dtype, patch.image.shape].append(patch)
-    return groups.values()
-
-
-def _middle(image: Array, size: int) -> Array:
-    """A face model takes a whole frame to be an aligned face."""
-    height, width, _ = image.shape
-    side = min(height, width)
-    square = image[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
-    return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA)
+    def _column(self, numbers: Sequence[float]) -> Tensor:
+        return self._table(numbers).reshape(-1, 1, 1, 1)

@@ -1,146 +1,140 @@
-"""The one way through the engine: locate, batch, draw, lay back."""
+"""The one way through the engine: batch, locate faces, edit, and hand back in order."""
 
-import sys
-from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-from engine.canvas import Canvas, array_canvas
-from engine.edit.editor import Editor, Patch, frame_view
+from engine.edit.batching import Frame, batches, read_frames
+from engine.edit.editor import OBSERVE, SMOOTH, Editor, Patch
 from engine.edit.request import Request
-from engine.edit.smoothing import Memory
-from engine.errors import InputError
+from engine.edit.smoothing import History
+from engine.faces.finder import FaceModel, Finder
 from engine.faces.locate import Locator
-from engine.gpu.dlpack import on_gpu
+from engine.faces.track import Sighting, Track
+from engine.pixels.protocol import Batch, Pixels
+from engine.support.stopwatch import Stopwatch
+from engine.support.threads import Turns, Workers
 
-if TYPE_CHECKING:
-    from engine.pytorch.editor import DeviceEditor
-
-BATCH_PIXELS = 16_000_000  # a batch of large pictures is sent early, to bound memory
+LOCATE = "locate"
 
 
 class Translation(NamedTuple):
-    picture: Any  # an array or a PyAV frame, as it was given
+    picture: Any  # of the kind that was given
     faces: int  # how many were edited
     changed: bool  # False when there was nothing to edit, and the picture is the input's copy
 
 
-class _Job(NamedTuple):
-    canvas: Canvas
-    patches: list[Patch]
-
-
 @dataclass
 class Pipeline:
+    """One call to `translate` or `stream`."""
+
     editor: Editor
-    on_device: Callable[[Request, bool], "DeviceEditor"]  # for pictures that are on a GPU
-    locator: Locator | None  # None for whole frames
+    pixels: Pixels
+    stopwatch: Stopwatch
+    face_model: FaceModel | None  # None for whole frames
     request: Request  # may be replaced at any time; each frame takes it as it is read
     batch: int
-    lanes: int  # batches that are drawn at once
+    ahead: int  # how many batches may be under way behind the one that is due
     temporal: bool
-    pixel_aspect: float
+    pixel_aspect: float = 1.0
 
-    def run(self, frames: Iterable[object]) -> Generator[Translation, None, None]:
-        source = iter(frames)
-        first = list(islice(source, 1))
-        frames = chain(first, source)
-        if first and on_gpu(first[0]):
-            editor = self.on_device(self.request, self.temporal)
-            yield from editor.stream(frames, self.batch, lambda: self.request)
-            return
-        failure: list[Exception] = []
-        for jobs in self._drawn(self._batches(frames, failure.append)):
-            for canvas, patches in jobs:
-                for patch in patches:
-                    self.editor.lay(patch)
-                yield Translation(
-                    canvas.result(), len(patches) if self.locator else 0, bool(patches)
-                )
-        if failure:  # only now, so that the frames before a bad one are not lost
-            raise failure[0]
+    def __post_init__(self) -> None:
+        self._locator = Locator(self.temporal)
+        # By sample. A face's smoothing is forgotten with its track.
+        self._scene: defaultdict[int, History] = defaultdict(History)
+        self._histories: WeakKeyDictionary[Track, defaultdict[int, History]] = WeakKeyDictionary()
 
-    def _drawn(self, batches: Iterator[list[_Job]]) -> Iterator[list[_Job]]:
-        pending: deque[tuple[list[_Job], Future[None]]] = deque()
-        with ThreadPoolExecutor(self.lanes) as lanes:
-            for jobs in batches:
-                patches = [patch for job in jobs for patch in job.patches]
-                if self.temporal:
-                    self.editor.steady(patches)
-                if self.lanes == 1:
-                    self.editor.draw(patches)
-                    yield jobs
+    def run(self, images: Iterable[object]) -> Generator[Translation, None, None]:
+        """The source is read in the caller's thread. Each batch is edited in a thread of ours."""
+        layout = self.face_model.layout if self.face_model else None
+        frames = read_frames(
+            images, lambda: self.request, self.pixels, layout, self.pixel_aspect, self.stopwatch
+        )
+        failures: list[Exception] = []
+        pending: deque[Future[list[Translation]]] = deque()
+        steps, turns = (LOCATE, OBSERVE, SMOOTH) if self.temporal else (), None
+        with Workers() as workers, ThreadPoolExecutor(self.ahead + 1) as threads:
+            for batch in batches(frames, self.batch, self.pixels.batch_pixels, failures.append):
+                is_first, turns = turns is None, Turns(steps, turns)
+                if (
+                    is_first or not self.ahead
+                ):  # the first pictures wait for nothing more to be read
+                    yield from self._translate(batch, turns, workers)
                     continue
-                pending.append((jobs, lanes.submit(self.editor.draw, patches)))
-                if len(pending) > self.lanes:
-                    yield _finished(*pending.popleft())
+                pending.append(threads.submit(self._translate, batch, turns, workers))
+                if len(pending) > self.ahead:
+                    yield from pending.popleft().result()
             while pending:
-                yield _finished(*pending.popleft())
+                yield from pending.popleft().result()
+        if failures:
+            raise failures[0]
 
-    def _batches(
-        self, frames: Iterable[object], fail: Callable[[Exception], None]
-    ) -> Iterator[list[_Job]]:
-        jobs: list[_Job] = []
-        images = pixels = 0
-        scene: defaultdict[int, Memory] = defaultdict(Memory)
+    def _translate(self, frames: list[Frame], turns: Turns, workers: Workers) -> list[Translation]:
+        pictures = [sample.picture for frame in frames for sample in frame.samples]
         try:
-            for index, frame in enumerate(frames):
-                for job in self._jobs(index, frame, scene):
-                    jobs.append(job)
-                    images += max(1, len(job.patches))
-                    pixels += job.canvas.size[0] * job.canvas.size[1]
-                    if images >= self.batch or pixels >= BATCH_PIXELS:
-                        yield jobs
-                        jobs, images, pixels = [], 0, 0
-        except Exception as error:
-            fail(error)
-        if jobs:
-            yield jobs
+            with self.pixels.active():
+                with self.stopwatch.stage("transfer"):
+                    batch = self.pixels.load(pictures, workers)
+                patches = self._patches(frames, batch, turns, workers)
+                checks = self.editor.edit(batch, patches, turns) if patches else []
+                with self.stopwatch.stage("transfer"):
+                    batch.finish()
+                    results = [picture.result() for picture in pictures]
+        finally:
+            turns.finish()
+        for check in checks:
+            check()
+        counts = Counter(patch.row for patch in patches)
+        return [
+            Translation(result, counts[row] if self.face_model else 0, row in counts)
+            for row, result in enumerate(results)
+        ]
 
-    def _jobs(self, index: int, frame: object, scene: defaultdict[int, Memory]) -> Iterator[_Job]:
-        """One for each sample. Faces are located once."""
-        request, canvas = self.request, open_canvas(frame, self.pixel_aspect)
-        views: list[tuple[Any, ...]]
-        if self.locator:
-            tracks = self.locator.locate(canvas, request.select)
-            views = [
-                (t.face.placement.matrix(len(t.crop)), t.crop, t.face.reading, t.weight, t.memories)
-                for t in tracks
-                if t.weight
-            ]
-        else:
-            matrix, image = frame_view(canvas, request.max_size)
-            views = [(matrix, image.copy() if request.samples else image, None, 1.0, scene)]
-        for sample in range(request.samples or 1):
-            if sample:
-                canvas = open_canvas(frame, self.pixel_aspect)
-            domain, style = request.domain_of(index), request.style_of(index, sample)
-            patches = [
-                Patch(canvas, matrix, image, request, domain, style, reading, weight, memory)
-                for matrix, image, reading, weight, memories in views
-                for memory in [memories[sample] if self.temporal else None]
-            ]
-            yield _Job(canvas, patches if request.strength else [])
+    def _patches(
+        self, frames: list[Frame], batch: Batch, turns: Turns, workers: Workers
+    ) -> list[Patch]:
+        """Faces are located once for all of a frame's samples."""
+        samples, runs = len(frames[0].samples), defaultdict(list)
+        with self.stopwatch.stage("track"):
+            finder = self._finder(frames, batch, workers)
+        with turns.take(LOCATE), self.stopwatch.stage("track"):
+            for number, sightings in enumerate(self._locate(frames, finder)):
+                request, edits, _ = frames[number]
+                for sighting, sample in product(sightings, range(samples)):
+                    face, weight = (sighting.face, sighting.weight) if sighting else (None, 1.0)
+                    history, (_, domain, style) = self._history(sighting, sample), edits[sample]
+                    if request.strength and weight:
+                        row = number * samples + sample
+                        runs[history].append(
+                            Patch(row, request, domain, style, history, face, weight)
+                        )
+        return [patch for run in runs.values() for patch in run]
 
+    def _finder(self, frames: list[Frame], batch: Batch, workers: Workers) -> Finder | None:
+        if not self.face_model:
+            return None
+        rows = range(0, len(batch.pictures), len(frames[0].samples))
+        finder = Finder(self.face_model, batch, rows, workers, self.stopwatch)
+        if self.temporal and frames[0].given is None:
+            _ = finder.thumbnails  # while the batch before this one has the tracker
+        return finder
 
-def _finished(jobs: list[_Job], drawing: Future[None]) -> list[_Job]:
-    drawing.result()
-    return jobs
+    def _locate(
+        self, frames: list[Frame], finder: Finder | None
+    ) -> Sequence[Sequence[Sighting | None]]:
+        """None stands for the whole frame."""
+        if not finder:
+            return [[None]] * len(frames)
+        given = [frame.given for frame in frames if frame.given is not None]
+        return self._locator.locate(finder, given or None, [f.request.select for f in frames])
 
-
-def is_video_frame(image: object) -> bool:
-    return "av" in sys.modules and isinstance(image, sys.modules["av"].VideoFrame)
-
-
-def open_canvas(image: Any, pixel_aspect: float = 1.0) -> Canvas:
-    """Over a copy, which is ours to edit even if the caller reuses its buffer."""
-    if on_gpu(image):
-        raise InputError("this picture is on a GPU, and is needed on the host: copy it there")
-    if not is_video_frame(image):
-        return array_canvas(image)
-    from engine.media.video.frames import FrameCanvas
-
-    return FrameCanvas(image, pixel_aspect)
+    def _history(self, sighting: Sighting | None, sample: int) -> History | None:
+        if not self.temporal:
+            return None
+        if sighting is None:
+            return self._scene[sample]
+        return self._histories.setdefault(sighting.track, defaultdict(History))[sample]

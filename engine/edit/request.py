@@ -13,6 +13,7 @@ from engine.bundle import Manifest
 from engine.edit.domains import Domain, DomainLike, as_vectors, parse_domain
 from engine.errors import InputError, UsageError, one_line
 from engine.media.images import read_image
+from engine.pixels.picture import Surface
 from engine.support.arrays import Array
 
 MAX_STRENGTH, MAX_SAMPLES = 2, 100
@@ -37,7 +38,7 @@ class Options(TypedDict, total=False):
     max_size: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     domain: Domain
     style: Array | None  # one vector, one a picture or a sample, or None to keep each picture's own
@@ -80,9 +81,9 @@ def parse_request(options: Options, manifest: Manifest, encode_style: EncodeStyl
     region, select = _parse_region(options, manifest), options.get("select", "all")
     if select not in ("all", "largest") and not (isinstance(select, Integral) and select >= 1):
         raise UsageError(f"select must be all, largest or a face's number from 1, not {select!r}")
-    samples = _whole_number("samples", options.get("samples"), 1, MAX_SAMPLES)
+    samples = whole_number("samples", options.get("samples"), 1, MAX_SAMPLES)
     own_size = manifest.frame.size if manifest.frame else DEFAULT_MAX_SIZE
-    max_size = _whole_number("max_size", options.get("max_size"), *MAX_SIZES) or own_size
+    max_size = whole_number("max_size", options.get("max_size"), *MAX_SIZES) or own_size
     return Request(
         _parse_target(options, manifest),
         _parse_style(options, manifest.style_dim, lambda x: encode_style(x, region, max_size)),
@@ -95,7 +96,7 @@ def parse_request(options: Options, manifest: Manifest, encode_style: EncodeStyl
     )
 
 
-def _whole_number(name: str, value: int | None, least: int, most: int) -> int | None:
+def whole_number(name: str, value: int | None, least: int, most: int) -> int | None:
     if value is not None and not (isinstance(value, Integral) and least <= value <= most):
         raise UsageError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
     return value
@@ -147,6 +148,10 @@ def _parse_style(options: Options, size: int, encode: Callable[[object], Array])
             raise InputError(
                 f"style {style} is not keep, random or a usable picture: {one_line(error)}"
             ) from error
-    if isinstance(style, Image.Image) or getattr(style, "ndim", 0) == 3:
+    if (
+        isinstance(style, Image.Image)
+        or getattr(style, "ndim", 0) == 3
+        or isinstance(style, Surface)
+    ):
         return encode(style)
     return as_vectors("style", style, size)

@@ -1,14 +1,15 @@
-"""Keeps the edit of one face, or of a whole scene, from trembling between frames.
+"""Temporal smoothing: keeps the edit of one face, or of a whole scene, from flickering.
 
 The network answers noise in one place with a change everywhere, through its norms. So the edit
 follows the network at once where the picture moved, and only slowly where it did not.
 """
 
-import cv2
+from collections.abc import Sequence
+from itertools import accumulate, groupby, pairwise
+
 import numpy as np
 
-from engine.layers import Change
-from engine.support.arrays import Array
+from engine.pixels.protocol import Pixels, Tensor
 
 NOISE_LEVELS, MOTION_LEVELS = 4.0, 24.0  # of local difference: not followed, and followed at once
 SLOWEST_RATE = 0.08
@@ -17,51 +18,84 @@ CUT_SHARE = 0.6  # when this much of the picture moves at once, it is another pi
 COARSE = 4  # motion is judged on blocks of this side
 
 
-class Memory:
-    """`observe` and `vector` see the frames in order; so does `change`, some frames behind."""
+class History:
+    """What the smoothing of one face or scene carries from batch to batch."""
 
     def __init__(self) -> None:
-        self._seen: Array | None = None  # the picture, as far as the edit has followed it
-        self._purpose: object = None
-        self._vectors: dict[str, Array] = {}
-        self._change: Change | None = None
-
-    def observe(self, image: Array, purpose: object) -> Array | None:
-        """How fast each pixel's edit should follow, or None if it should start afresh."""
-        height, width, _ = image.shape
-        blocks = -(-width // COARSE), -(-height // COARSE)
-        now = cv2.resize(image, blocks, interpolation=cv2.INTER_AREA).astype(np.float32)
-        seen, same_purpose = self._seen, purpose is self._purpose
-        self._seen, self._purpose = now, purpose
-        if seen is None or seen.shape != now.shape:
-            self._vectors.clear()
-            return None
-        motion = cv2.transform(cv2.absdiff(now, seen), np.full((1, 3), 1 / 3))
-        if np.mean(motion > MOTION_LEVELS / 2) > CUT_SHARE:
-            self._vectors.clear()
-            return None
-        if not same_purpose:
-            return None
-        motion = cv2.blur(cv2.dilate(motion, np.ones((3, 3), np.uint8)), (3, 3))
-        rate = ((motion - NOISE_LEVELS) / (MOTION_LEVELS - NOISE_LEVELS)).clip(SLOWEST_RATE, 1)
-        self._seen = seen + rate[..., None] * (now - seen)
-        return cv2.resize(rate, (width, height))
-
-    def vector(self, name: str, value: Array) -> Array:
-        last = self._vectors.get(name, value)
-        self._vectors[name] = last + VECTOR_RATE * (value - last)
-        return self._vectors[name]
-
-    def change(self, change: Change, rate: Array | None) -> Change:
-        last = self._change
-        if rate is not None and last is not None and last.tint.shape == change.tint.shape:
-            flow = change.flow
-            if flow is not None and last.flow is not None:
-                flow = _follow(last.flow, flow, rate)
-            change = Change(_follow(last.tint, change.tint, rate), flow)
-        self._change = change
-        return change
+        self.purpose: object = None
+        self.last: dict[str, Tensor] = {}
 
 
-def _follow(last: Array, new: Array, rate: Array) -> Array:
-    return last + cv2.merge([rate] * new.shape[2]) * (new - last)
+class Smoother:
+    """For one batch, in which each history's rows lie together and in order.
+
+    Successive batches must reach the constructor in order, and likewise each smoothed name.
+    """
+
+    def __init__(
+        self, pixels: Pixels, histories: Sequence[History], purposes: Sequence[object], maps: Tensor
+    ) -> None:
+        """A row whose purpose is not that of the row before it starts afresh."""
+        self._pixels, fresh = pixels, []
+        for history, purpose in zip(histories, purposes, strict=True):
+            fresh.append(purpose != history.purpose)
+            history.purpose = purpose
+        runs = [(history, len(list(rows))) for history, rows in groupby(histories)]
+        ends = pairwise(accumulate((count for _, count in runs), initial=0))
+        self._runs = [(history, slice(*end)) for (history, _), end in zip(runs, ends, strict=True)]
+        # Where each row lies once the last value of its history has been put before each run.
+        leading = np.repeat(np.arange(len(runs)) + 1, [count for _, count in runs])
+        self._places = pixels.upload(np.arange(len(histories)) + leading)
+        self._fresh = pixels.upload(np.array(fresh)[:, None, None, None])
+
+        height, width = maps.shape[2:]
+        blocks = pixels.resize(maps, (-(-width // COARSE), -(-height // COARSE)))
+        # Against the last frame alone, a slow drift would never count as motion.
+        rates, _ = self._rates(blocks, self._previous("blocks", blocks))
+        followed = self._scan("followed", blocks, self._led(rates))
+        rates, restarts = self._rates(blocks, self._previous("reference", followed))
+        self._map_rates = pixels.resize(self._led(rates), (width, height))
+        self._vector_rates = self._led(
+            (0 * rates[:, 0, 0, :1] + VECTOR_RATE + restarts[:, 0, 0]).clip(0, 1)
+        )
+
+    def vectors(self, name: str, values: Tensor) -> Tensor:
+        return self._scan(name, values, self._vector_rates)
+
+    def maps(self, name: str, values: Tensor) -> Tensor:
+        return self._scan(name, values, self._map_rates)
+
+    def _rates(self, blocks: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """How fast each block's edit should follow, and which rows start afresh."""
+        motion = abs(blocks - earlier).mean(axis=1, keepdims=True)
+        moved = (motion > MOTION_LEVELS / 2).sum(axis=(2, 3), keepdims=True)
+        restarts = self._fresh | (moved > CUT_SHARE * motion.shape[2] * motion.shape[3])
+        motion = self._pixels.blur(self._pixels.dilate(motion), [1 / 3] * 3)
+        rates = ((motion - NOISE_LEVELS) / (MOTION_LEVELS - NOISE_LEVELS)).clip(SLOWEST_RATE, 1)
+        return (rates + restarts).clip(0, 1), restarts
+
+    def _previous(self, name: str, values: Tensor) -> Tensor:
+        previous = self._after_last(name, values)[self._places - 1]
+        self._remember(name, values)
+        return previous
+
+    def _scan(self, name: str, values: Tensor, rates: Tensor) -> Tensor:
+        results = self._pixels.scan(self._after_last(name, values), rates)[self._places]
+        self._remember(name, results)
+        return results
+
+    def _after_last(self, name: str, values: Tensor) -> Tensor:
+        parts = []
+        for history, rows in self._runs:
+            last, own = history.last.get(name), values[rows]
+            parts += [own[:1] if last is None or last.shape[1:] != own.shape[1:] else last, own]
+        return self._pixels.concatenate(parts)
+
+    def _led(self, rates: Tensor) -> Tensor:
+        """With a rate of 1 for each history's last value, which cuts it off from the run before."""
+        one = 0 * rates[:1] + 1
+        return self._pixels.concatenate([x for _, rows in self._runs for x in (one, rates[rows])])
+
+    def _remember(self, name: str, values: Tensor) -> None:
+        for history, rows in self._runs:
+            history.last[name] = values[rows.stop - 1 : rows.stop]

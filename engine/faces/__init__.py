@@ -1,1 +1,1 @@
-"""Finds faces, aligns them, and pastes their edits back."""
+"""Detects faces, aligns them, tracks them, and chooses which to edit."""

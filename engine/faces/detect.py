@@ -4,17 +4,18 @@ import cmath
 import logging
 from abc import ABC, abstractmethod
 from pathlib import Path
-from threading import Lock
-from typing import NamedTuple
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from engine.bundle import FaceLayout
-from engine.canvas import Canvas
 from engine.errors import InputError
 from engine.faces.placement import CENTRE, Placement
-from engine.support.arrays import Array, Picture
+from engine.pixels.geometry import scaled, shift, stretch
+from engine.pixels.opencv.sample import Sampler
+from engine.support.arrays import Array, Rgb
 from engine.support.hub import DownloadError, fetch
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ YUNET = (
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 MIN_FACE_PIXELS = 24
+PREVIEW_SIDE = 1280  # no search looks at a picture that is larger
 CONFIDENT_VOTES = 12  # with fewer, the cascade sees faces in bark and badges
 TILT_RADIANS, TILT_SIDE = 0.45, 256
 
@@ -40,69 +42,84 @@ class Proposal(NamedTuple):
 
 class Detector(ABC):
     search_side: int  # larger pictures are searched at this long side
+    glance_shrink = 1.0  # a glance is repeated, so it can risk showing the detector smaller faces
 
     def __init__(self, layout: FaceLayout) -> None:
         self.layout = layout
-        self._lock = Lock()  # OpenCV's detectors keep state between calls
+        # OpenCV's detectors keep state between calls, so each search under way has its own.
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        self._idle.put(self._open())
 
-    def detect(self, canvas: Canvas, part: Part = EVERYWHERE) -> list[Proposal]:
-        height, width = canvas.shape
-        scale = min(1, self.search_side / max(height, width))
+    def detect(self, view: Sampler, part: Part = EVERYWHERE) -> list[Proposal]:
+        scale, smallest = min(1, self.search_side / max(view.size)), float(MIN_FACE_PIXELS)
         if part != EVERYWHERE:  # a glance, which misses small faces in a large part
             area = (part[2] - part[0]) * (part[3] - part[1])
-            scale = min(scale, self.search_side / max(height, width) * (GLANCE_AREA / area) ** 0.5)
-        if scale * min(height, width) < MIN_FACE_PIXELS:
+            scale = min(scale, self.search_side / max(view.size) * (GLANCE_AREA / area) ** 0.5)
+            scale, smallest = self.glance_shrink * scale, self.glance_shrink * smallest
+        size = scaled(view.size, scale)
+        left, top, right, bottom = np.rint(np.multiply(part, size * 2)).astype(int).tolist()
+        if min(right - left, bottom - top) < smallest:
             return []
-        small = _eight_bit(canvas.resized((round(scale * width), round(scale * height))))
-        left, top, right, bottom = np.rint(np.multiply(part, small.shape[1::-1] * 2)).astype(int)
+        matrix = stretch(size, view.size) @ shift(left, top)
+        corner, image = complex(*matrix[:2, 2]), view.crop(matrix, (right - left, bottom - top))
         return [
-            Proposal(Placement((p.centre + complex(left, top)) / scale, p.span / scale), confident)
-            for p, confident in self._locked_search(small[top:bottom, left:right])
+            Proposal(Placement(corner + face.centre / scale, face.span / scale), confident)
+            for face, confident in self._search(image, smallest)
         ]
 
-    def long_shots(self, canvas: Canvas) -> list[Proposal]:
+    def long_shots(self, view: Sampler) -> list[Proposal]:
         """More proposals, for a picture in which `detect` led to no face."""
         return []
 
-    def _locked_search(self, picture: Picture) -> list[Proposal]:
-        with self._lock:
-            return self._search(picture) if min(picture.shape[:2]) >= MIN_FACE_PIXELS else []
+    def _search(self, image: Array, smallest: float = MIN_FACE_PIXELS) -> list[Proposal]:
+        try:
+            model = self._idle.get_nowait()
+        except Empty:
+            model = self._open()
+        try:
+            return self._propose(model, np.ascontiguousarray(image, np.uint8), smallest)
+        finally:
+            self._idle.put(model)
 
     @abstractmethod
-    def _search(self, picture: Picture) -> list[Proposal]: ...
+    def _open(self) -> Any: ...
+
+    @abstractmethod
+    def _propose(self, model: Any, picture: Rgb, smallest: float) -> list[Proposal]: ...
 
 
 class YuNet(Detector):
-    search_side = 1280
+    search_side, glance_shrink = PREVIEW_SIDE, 0.75
     largest_face = 300  # that it was trained on
 
     def __init__(self, layout: FaceLayout, path: Path) -> None:
-        super().__init__(layout)
         if not path.is_file():
             raise InputError(f"face detector {path}: no such file")
+        self._weights = np.fromfile(path, np.uint8)
         try:
-            weights = np.fromfile(path, np.uint8)
-            self._network = cv2.FaceDetectorYN.create(
-                "onnx", weights, np.empty(0, np.uint8), (32, 32), score_threshold=0.75
-            )
-            self._network.detect(np.zeros((32, 32, 3), np.uint8))
+            super().__init__(layout)
+            self._search(np.zeros((32, 32, 3), np.uint8))
         except cv2.error as error:
             raise InputError(f"face detector {path} is not a YuNet ONNX file") from error
 
-    def _search(self, picture: Picture) -> list[Proposal]:
-        self._network.setInputSize(picture.shape[1::-1])
-        _, rows = self._network.detect(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    def _open(self) -> Any:
+        config = np.empty(0, np.uint8)
+        return cv2.FaceDetectorYN.create("onnx", self._weights, config, (32, 32), 0.75)
+
+    def _propose(self, model: Any, picture: Rgb, smallest: float) -> list[Proposal]:
+        model.setInputSize(picture.shape[1::-1])
+        _, rows = model.detect(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
         found = [
             Proposal(Placement.from_landmarks(row[4:14].reshape(5, 2), self.layout), True)
             for row in ([] if rows is None else rows)
-            if row[3] >= MIN_FACE_PIXELS
+            if row[3] >= smallest
         ]
         if min(picture.shape[:2]) > 2 * self.largest_face:
             scale = self.largest_face / max(picture.shape)
             small = cv2.resize(picture, None, None, scale, scale, cv2.INTER_AREA)
             found += [
                 Proposal(Placement(face.centre / scale, face.span / scale), True)
-                for face, _ in self._search(small)
+                for face, _ in self._propose(model, small, smallest)
             ]
         return found
 
@@ -110,44 +127,36 @@ class YuNet(Detector):
 class Cascade(Detector):
     search_side = 800
 
-    def __init__(self, layout: FaceLayout) -> None:
-        super().__init__(layout)
-        folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
-        self._cascade = cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
-
-    def long_shots(self, canvas: Canvas) -> list[Proposal]:
+    def long_shots(self, view: Sampler) -> list[Proposal]:
         """The cascade misses tilted heads, and turned ones even in a plain portrait."""
-        if min(canvas.shape) < MIN_FACE_PIXELS:
+        if min(view.size) < MIN_FACE_PIXELS:
             return []
-        whole = Placement.filling(canvas.shape)
-        found = [whole]
+        whole = Placement.filling(view.size)
+        found, grid = [whole], Placement((TILT_SIDE - 1) * CENTRE, TILT_SIDE)
         for angle in (-TILT_RADIANS, TILT_RADIANS):
-            view = Placement(whole.centre, cmath.rect(max(canvas.shape), angle))
-            step, middle = view.span / TILT_SIDE, (TILT_SIDE - 1) * CENTRE
-            for face, _ in self._locked_search(_eight_bit(view.crop(canvas, TILT_SIDE))):
-                found.append(
-                    Placement(view.centre + step * (face.centre - middle), step * face.span)
-                )
+            tilted = Placement(whole.centre, cmath.rect(max(view.size), angle))
+            image = view.crop(tilted.matrix(TILT_SIDE), (TILT_SIDE, TILT_SIDE))
+            found += [face.inside(grid).outside(tilted) for face, _ in self._search(image)]
         return [
             Proposal(face, False)
             for face in found
             if abs(face.span) * self.layout.box[2] >= MIN_FACE_PIXELS
         ]
 
-    def _search(self, picture: Picture) -> list[Proposal]:
+    def _open(self) -> Any:
+        folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
+        return cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
+
+    def _propose(self, model: Any, picture: Rgb, smallest: float) -> list[Proposal]:
         grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-        smallest = (MIN_FACE_PIXELS, MIN_FACE_PIXELS)
-        boxes, votes = self._cascade.detectMultiScale2(grey, 1.1, minNeighbors=2, minSize=smallest)
+        least = (round(smallest),) * 2
+        boxes, votes = model.detectMultiScale2(grey, 1.1, minNeighbors=2, minSize=least)
         # Its threads report boxes in any order, and results must not depend on that.
         ranked = sorted(zip(votes, map(tuple, boxes), strict=True), reverse=True)
         return [
             Proposal(Placement.from_box(np.array(box), self.layout), count >= CONFIDENT_VOTES)
             for count, box in ranked
         ]
-
-
-def _eight_bit(view: Array) -> Picture:
-    return np.ascontiguousarray(view, np.uint8)
 
 
 def open_detector(layout: FaceLayout, choice: str | Path | None) -> Detector:

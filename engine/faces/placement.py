@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from engine.bundle import FaceLayout
-from engine.canvas import Canvas
+from engine.pixels.geometry import Size
 from engine.support.arrays import Array
 
 CENTRE = 0.5 + 0.5j
@@ -19,9 +19,9 @@ class Placement:
     span: complex  # the crop's top edge, from left to right: its length and its angle
 
     @classmethod
-    def filling(cls, shape: tuple[int, ...]) -> Self:
+    def filling(cls, size: Size) -> Self:
         """The largest square in the picture's middle."""
-        height, width = shape[:2]
+        width, height = size
         return cls(complex(width - 1, height - 1) / 2, min(height, width))
 
     @classmethod
@@ -42,9 +42,9 @@ class Placement:
         span, centre = np.polyfit(usual, landmarks @ [1, 1j], 1)
         return cls(complex(centre), complex(span))
 
-    def corrected(self, pose: Array) -> Self:
+    def corrected(self, pose: list[float]) -> Self:
         """The aligned placement, given how the reader says that this one is off."""
-        x, y, log_scale, angle = map(float, pose[:4])
+        x, y, log_scale, angle = pose[:4]
         span = self.span / cmath.exp(complex(log_scale, angle))
         return type(self)(self.centre - span * complex(x, y), span)
 
@@ -59,6 +59,14 @@ class Placement:
             self.span + share * (other.span - self.span),
         )
 
+    def inside(self, frame: Self) -> Self:
+        """This placement, measured from the centre of `frame` and in its sides."""
+        return type(self)((self.centre - frame.centre) / frame.span, self.span / frame.span)
+
+    def outside(self, frame: Self) -> Self:
+        """The reverse of `inside`."""
+        return type(self)(frame.centre + frame.span * self.centre, frame.span * self.span)
+
     def matrix(self, size: int) -> Array:
         """The 3×3 map from the pixels of a crop of that size to the picture's."""
         step = self.span / size
@@ -66,6 +74,3 @@ class Placement:
         return np.array(
             [[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag], [0, 0, 1]]
         )
-
-    def crop(self, canvas: Canvas, size: int) -> Array:
-        return canvas.view(self.matrix(size), (size, size))

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from engine.errors import InputError, one_line
-from engine.support.arrays import MAX_PIXELS, Array, Picture, check_size
+from engine.support.arrays import MAX_PIXELS, Array, Rgb, check_size
 from engine.support.atomic import atomic_output
 
 FORMATS = {
@@ -38,7 +38,7 @@ OPAQUE_FORMATS = ("JPEG", "BMP")
 
 @dataclass(frozen=True)
 class Still:
-    pixels: Picture  # upright
+    pixels: Rgb  # upright
     alpha: Array | None = None
     metadata: dict[str, Any] | None = None  # to save with it
 

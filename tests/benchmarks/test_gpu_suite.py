@@ -1,19 +1,24 @@
 """The suite's own logic, on the CPU."""
 
+from dataclasses import replace
+from importlib.util import find_spec
+
 import pytest
 
-from benchmarks.gpu import runners, timing
+from benchmarks.gpu import main_job, runners, timing
 from benchmarks.gpu.__main__ import SHAPES, choose_runners, main, time_shapes
-from benchmarks.gpu.report import HEADLINE, markdown
+from benchmarks.gpu.report import HEADLINE, main_job_section, markdown
 from benchmarks.gpu.runners import COMPILED, EAGER
 from benchmarks.gpu.timing import Timing, time_runner
-from engine import BackendError
+from benchmarks.scenes import Scene
+from engine import BackendError, Translator
+from engine.bundle import open_bundle
 from tests.gpu.fake_driver import BackendOnFakeDriver
 from tests.gpu.interpreter import GPU
 
 
 @pytest.mark.parametrize("runner", [EAGER, "cuda", "cuda, stream from host"])
-def test_a_runner_is_timed_and_draws_the_right_picture(tiny_bundle, monkeypatch, runner):
+def test_a_runner_is_timed_and_gives_the_right_picture(tiny_bundle, monkeypatch, runner):
     def open_backend(bundle, name, _):
         return name, BackendOnFakeDriver(bundle)
 
@@ -48,7 +53,26 @@ def test_the_report_names_the_device_and_claims_only_what_was_timed():
     ]
     timings[COMPILED, HEADLINE] = Timing(COMPILED, *HEADLINE, 2000, 10, 55)
     report = markdown({"device": "NVIDIA L4"}, "", names, SHAPES, timings)
-    assert "3,400" not in report and "| cuda, × the best peer | 1.50 | 2 | no |" in report
+    assert "3,400" not in report and "| cuda, × the best baseline | 1.50 | 2 | no |" in report
+
+
+def test_the_main_job_is_timed_in_each_case_and_a_wrong_edit_is_a_failure(monkeypatch):
+    monkeypatch.setattr(main_job, "CLIPS", 2)
+    monkeypatch.setattr(main_job, "find_spec", lambda name: name == "av" and find_spec(name))
+    backend = BackendOnFakeDriver(open_bundle("faces"))
+    with Translator(backend=backend, face_detector="cascade") as translator:
+        job = main_job.MainJob(translator, "cascade", Scene(180, 0.5), 4, "cpu")
+        results = {result.case: result for result in job.results("cuda")}
+        monkeypatch.setattr("engine.pixels.pytorch.batch.composite", lambda *_: [])
+        wrong = next(job.results("cuda"))
+    assert [result.failure for result in results.values()] == [None] * 6
+    assert all(result.value > 0 or result.skipped for result in results.values())
+    assert results[main_job.ON_DEVICE].stages["composite"] > 0 and "dB from" in wrong.failure
+
+    fast = [replace(result, value=2000) for result in results.values()]
+    rows = main_job_section([*fast, wrong], "NVIDIA H100", "cascade").splitlines()[-7:]
+    assert [row.split("|")[4].strip() for row in rows[:4]] == ["yes", "yes", "no", "no"]
+    assert "needs PyNvVideoCodec" in rows[4] and "failed" in rows[6]
 
 
 @pytest.mark.skipif(GPU is not None, reason="needs a machine with no GPU")

@@ -109,7 +109,7 @@ def test_every_calibration_range_still_names_a_weight(model):
             for node in openvino_core().read_model(graph).get_ops()
             if node.get_type_name().startswith("Convolution")
         }
-    assert bundle.spans and bundle.spans.keys() <= kernels
+    assert bundle.ranges and bundle.ranges.keys() <= kernels
 
 
 @without_gpu

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from engine import UsageError
 from engine.bundle import open_bundle
-from engine.edit.domains import parse_domain, settle_present
+from engine.edit.domains import group_matrix, parse_domain, settle_present
 
 FACES = open_bundle("faces").manifest
 
@@ -69,6 +69,6 @@ def test_any_text_gives_weights_or_one_line(pieces):
 def test_only_a_sure_smile_counts_as_already_there():
     asked = parse_domain("smile", FACES).asked
     readings = np.float32([[p, 1 - p, 0.2, 0, 0, 0, 1, 0, 0.7, 0.3, 0, 1] for p in (0.6, 0.999)])
-    faint, broad = settle_present(readings, asked, FACES)
+    faint, broad = settle_present(readings, asked, group_matrix(FACES))
     assert faint[0] < 0.2 and broad[0] > 0.9
     np.testing.assert_allclose(faint[2:], readings[0, 2:], atol=1e-6)

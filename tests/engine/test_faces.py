@@ -4,19 +4,21 @@ import pytest
 from PIL import Image
 
 from engine import InputError, Translator, UsageError
-from engine.canvas import array_canvas
-from engine.faces.paste import face_change, face_overlay
+from engine.edit.overlays import face_overlay, measure
 from engine.faces.placement import Placement
-from tests.helpers import noise, psnr, smile_readings, worst
+from tests.helpers import loaded, noise, psnr, smile_readings, worst
 
 BOX = [155, 105, 220, 220]
 
 
-def pasted(picture, placement, layers):
-    canvas = array_canvas(picture)
-    crop = placement.crop(canvas, 128)
-    canvas.lay(face_overlay(crop, face_change(crop, layers, 1)), placement.matrix(128))
-    return canvas.result()
+def composited(pixels, picture, placement, layers):
+    batch, matrices = loaded(pixels, picture), [placement.matrix(128)]
+    maps = pixels.to_maps(batch.crop([0], matrices, (128, 128)))
+    layers = {name: pixels.upload(layer[None]) for name, layer in layers.items()}
+    change = measure(pixels, maps, layers, 1, lambda _, values: values, is_face=True)
+    batch.composite([0], matrices, face_overlay(pixels, change), whole=False)
+    batch.finish()
+    return batch.pictures[0].result()
 
 
 def test_the_sample_smiles_and_nothing_else_changes(faces, portrait):
@@ -74,29 +76,30 @@ def test_a_style_example_needs_a_face(faces, portrait):
 
 
 @pytest.mark.parametrize("span", [100, 128j, 900 + 300j])
-def test_a_crop_lies_where_its_matrix_says(span):
+def test_a_crop_lies_where_its_matrix_says(pixels, span):
     y, x = np.mgrid[:1500, :1500]
     picture = np.dstack([40 * x, 40 * y, x]).astype(np.uint16)
     placement = Placement(700.3 + 810.6j, span)
-    positions = placement.crop(array_canvas(picture), 128)[20, 90, :2] * 257 / 40
+    crops = loaded(pixels, picture).crop([0], [placement.matrix(128)], (128, 128))
+    positions = crops[0, 20, 90, :2] * 257 / 40
     assert worst(positions, placement.matrix(128)[:2] @ [90, 20, 1]) < 0.15
 
 
-def test_paste_moves_the_pictures_own_detail():
+def test_compositing_moves_the_pictures_own_detail(pixels):
     picture, placement = noise(700, 700, 3), Placement(349.5 + 349.5j, 512j)
     flow = np.zeros((128, 128, 2), np.float32)
     flow[32:96, 32:96, 0] = 1.1  # a pixel of the crop, after the dead zone: four down the picture
     nothing = np.zeros((128, 128, 1), np.float32)
     layers = {"flow": flow, "mask": nothing, "colour": nothing.repeat(3, axis=2)}
-    edited = pasted(picture, placement, layers)
+    edited = composited(pixels, picture, placement, layers)
     np.testing.assert_array_equal(edited[300:400, 300:400], picture[304:404, 300:400])
     np.testing.assert_array_equal(edited[:200], picture[:200])
 
 
-def test_paste_leaves_no_seam_at_the_crops_edge():
+def test_compositing_leaves_no_seam_at_the_crops_edge(pixels):
     picture, placement = np.full((400, 400, 3), 100, np.uint8), Placement(200 + 200j, 256)
     layers = {"colour": np.full((128, 128, 3), 200, np.float32)}
-    row = pasted(picture, placement, layers)[200, :, 0].astype(int)
+    row = composited(pixels, picture, placement, layers)[200, :, 0].astype(int)
     assert (row[0], row[200]) == (100, 200)
     assert np.abs(np.diff(row)).max() <= 10
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from engine.bundle import SAMPLE
-from engine.support.prefetch import prefetch
+from engine.support.threads import prefetch
 from tests.helpers import noise, smile_readings
 
 SMILE = ("--domain", "smile", "--face-detector", "cascade")

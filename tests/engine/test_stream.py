@@ -1,6 +1,8 @@
 import gc
 import itertools
+import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +10,9 @@ import cv2
 import numpy as np
 import pytest
 
-from engine import InputError, Translator, UsageError
-from tests.helpers import noise, worst
+from engine import BackendError, InputError, Translator, UsageError
+from engine.bundle.tasks import Task
+from tests.helpers import noise, scene, worst
 
 
 @pytest.fixture
@@ -89,17 +92,70 @@ def test_a_dropped_stream_ends_its_threads(two_lanes):
     assert threading.active_count() == threads
 
 
-def test_memory_stays_flat_through_20000_frames(faces):
+def settled_memory():
+    """Once the batches that are under way have been done."""
+    sizes = []
+    while len(sizes) < 4 or np.ptp(sizes[-4:]) > 1000:
+        time.sleep(0.1)
+        gc.collect()
+        sys._clear_type_cache()  # it holds up to 4,096 names that NumPy makes as it goes
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    return sizes[-1]
+
+
+@pytest.mark.parametrize(("faces_a_frame", "count"), [(0, 10_000), (1, 1000)])
+def test_memory_stays_flat_through_a_long_stream(faces, frame, monkeypatch, faces_a_frame, count):
+    run, answers = faces._backend.run, {}
+
+    def remembering(task, inputs):
+        """The generator would take most of the time, and any face's layers do for this test."""
+        if (key := (task, len(inputs["image"]))) not in answers or task is Task.READ:
+            answers[key] = run(task, inputs)
+        return answers[key]
+
+    monkeypatch.setattr(faces._backend, "run", remembering)
+    clip = [np.full((20, 20, 3), n, np.uint8) for n in range(8)]
+    if faces_a_frame:
+        clip = [scene(frame, (abs(n - 4), 0, 0.4), size=(120, 120)) for n in range(8)]
     counter, sizes = itertools.count(), []
-    stream = faces.stream((np.full((20, 20, 3), n % 7, np.uint8) for n in counter), domain="smile")
+    stream = faces.translations((clip[n % 8] for n in counter), domain="smile")
     tracemalloc.start()
     for _ in range(2):
-        assert sum(1 for _ in itertools.islice(stream, 10_000)) == 10_000
-        gc.collect()
-        sizes.append(tracemalloc.get_traced_memory()[0])
+        assert sum(r.faces == faces_a_frame for r in itertools.islice(stream, count)) == count
+        sizes.append(settled_memory())
     tracemalloc.stop()
-    assert next(counter) <= 20_000 + faces.batch
-    assert sizes[1] - sizes[0] < 10_000  # a byte a frame
+    assert next(counter) <= 2 * count + faces.batch
+    assert sizes[1] - sizes[0] < 10_000
+
+
+def test_a_stream_is_at_most_three_batches_ahead_of_its_reader(two_lanes):
+    read = []
+    stream = two_lanes.stream(
+        (read.append(1) or noise(16, 16, 3) for _ in range(30)), domain="winter"
+    )
+    assert max(len(read) - done for done, _ in enumerate(stream)) == 3 * two_lanes.batch
+
+
+def test_a_batch_that_fails_ends_the_stream_after_the_ones_before_it(two_lanes, monkeypatch):
+    run = two_lanes._backend.run
+
+    def overflowing(task, inputs):
+        is_bad = task is Task.STYLE and not inputs["image"].any()
+        return {k: v * np.float32("nan") if is_bad else v for k, v in run(task, inputs).items()}
+
+    monkeypatch.setattr(two_lanes._backend, "run", overflowing)
+    frames = [noise(16, 16, 3)] * 4 + [0 * noise(16, 16, 3)] * 2 + [noise(16, 16, 3)] * 6
+    stream = two_lanes.stream(frames, domain="winter")
+    assert len(list(itertools.islice(stream, 4))) == 4
+    with pytest.raises(BackendError, match="not finite"):
+        next(stream)
+
+
+def test_a_crowd_that_is_edited_in_parts_gets_the_same(faces, frame, monkeypatch):
+    frames = [scene(frame, (20 + k, 40), (420, 60 + k)) for k in range(20)]
+    whole = np.array(list(faces.stream(frames, domain="smile")))
+    monkeypatch.setattr("engine.edit.editor.PIXELS_AT_ONCE", 6 * 128**2)
+    assert worst(list(faces.stream(frames, domain="smile")), whole) <= 1
 
 
 def test_threads_stream_their_own_clips_through_one_translator(faces, frame):

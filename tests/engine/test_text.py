@@ -13,8 +13,9 @@ from dmit_core import train
 from dmit_core.checkpoint import TRANSLATOR_FILE, load_checkpoint
 from dmit_core.text import ENCODER, TextEncoding
 from dmit_core.training import sentences
-from engine import BundleError, UsageError, text
+from engine import BundleError, UsageError
 from engine.bundle import open_bundle
+from engine.edit import text
 from engine.edit.domains import parse_domain
 from engine.support.cache import cache_path
 from engine.support.hub import DownloadError

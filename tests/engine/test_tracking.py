@@ -5,17 +5,7 @@ import pytest
 
 from engine import Translator
 from tests.clips import rgb
-from tests.helpers import noise, psnr, worst
-
-
-def scene(face, *places, size=(320, 640)):
-    """A plain wall, with the face at each (x, y) or (x, y, scale)."""
-    picture = np.full((*size, 3), 110, np.uint8)
-    for x, y, scale in ((*place, 0.6)[:3] for place in places):
-        small = cv2.resize(face, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        matrix = np.array([[1, 0, x], [0, 1, y]], float)
-        cv2.warpAffine(small, matrix, size[::-1], picture, borderMode=cv2.BORDER_TRANSPARENT)
-    return picture
+from tests.helpers import noise, psnr, scene, worst
 
 
 def edit_sizes(translator, frames, where=np.s_[:], **options):
@@ -50,9 +40,21 @@ def test_the_edit_keeps_up_with_a_moving_face(faces, frame):
     assert psnr(last, alone) > psnr(frames[-1], alone) + 8
 
 
+@pytest.mark.parametrize("batch", [1, 32])
+def test_a_fast_face_is_edited_in_every_frame_whatever_the_batch(faces, frame, batch, monkeypatch):
+    """It crosses several times its own width within one batch, and then jumps."""
+    monkeypatch.setattr(faces, "batch", batch)
+    frames = [scene(frame, (10 + 14 * k + 26 * (k > 23), 40)) for k in range(30)]
+    results = list(faces.translations(frames, domain="smile"))
+    assert [result.faces for result in results] == [1] * 30
+    for index in (20, 24, 29):
+        alone = faces.translate(frames[index], domain="smile")
+        assert psnr(results[index].picture, alone) > psnr(frames[index], alone) + 6
+
+
 def test_the_detector_rests_while_a_face_is_followed(faces, frame, monkeypatch):
-    searches, detect = [], faces._detector.detect
-    monkeypatch.setattr(faces._detector, "detect", lambda *a: searches.append(a) or detect(*a))
+    searches, detect = [], faces._detector().detect
+    monkeypatch.setattr(faces._detector(), "detect", lambda *a: searches.append(a) or detect(*a))
     frames = [scene(frame, (20 + k, 40)) for k in range(40)]
     assert edit_sizes(faces, frames).min() > 0
     assert len(searches) <= 4

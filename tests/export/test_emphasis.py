@@ -28,7 +28,7 @@ def test_a_face_model_takes_one_groups_change_for_a_larger_one(faces):
     assert (generate(faces, blond, black) - expected).abs().max() > 0.02
     for request in [(smile, neutral), (blond, blond)]:
         assert torch.equal(generate(stronger, *request), generate(faces, *request))
-    assert faces.int8 and not stronger.int8 and not stronger.spans
+    assert faces.int8 and not stronger.int8 and not stronger.ranges
 
 
 @pytest.mark.parametrize("edits", [False, True])

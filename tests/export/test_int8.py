@@ -96,8 +96,8 @@ def test_auto_takes_int8_and_it_holds_on_other_pictures(calibrated, portrait):
 def test_a_stricter_aim_leaves_more_layers_in_floats(calibrated, pictures, monkeypatch):
     bundle = open_bundle(calibrated)
     monkeypatch.setattr(calibrate, "INT8_PSNR", bundle.manifest.int8.psnr + 2)
-    spans, check = calibrate.calibrate(read_checkpoint(str(calibrated)), bundle, pictures)
-    assert spans.keys() < bundle.spans.keys()
+    ranges, check = calibrate.calibrate(read_checkpoint(str(calibrated)), bundle, pictures)
+    assert ranges.keys() < bundle.ranges.keys()
     assert check.psnr > bundle.manifest.int8.psnr + 1
 
 
@@ -155,7 +155,7 @@ def test_exporting_again_keeps_the_calibration_and_takes_a_caveat(calibrated, cl
     assert export_command.main([str(calibrated), "-o", "again", "--caveat", "spring=x"]) == 2
     assert export_command.main([str(calibrated), "-o", "again", "--caveat", "winter=faint"]) == 0
     assert "auto will use it" in capsys.readouterr().err
-    assert open_bundle("again").spans == open_bundle(calibrated).spans
+    assert open_bundle("again").ranges == open_bundle(calibrated).ranges
     assert "note on winter: faint" in cli("--model", "again", "--list")[2]
     assert json.loads(cli("--model", "again", "--list", "--json")[2])["caveats"] == {
         "winter": "faint"

@@ -122,7 +122,7 @@ def test_memory_is_released_on_close(gpu_backend):
     assert before - after < 0.25 * (before - during)
 
 
-def test_the_pipeline_runs_on_pycuda(gpu, models):
+def test_the_executor_runs_on_pycuda(gpu, models):
     """With a recorded copy for a program, so that it needs no TensorRT."""
     pytest.importorskip("pycuda.driver")
     from tests.gpu.echo import check_echo
@@ -130,7 +130,7 @@ def test_the_pipeline_runs_on_pycuda(gpu, models):
     check_echo(models["tiny"])
 
 
-def test_the_plugin_builds_and_proves_itself(gpu, models, tmp_path):
+def test_the_plugin_builds_and_is_validated(gpu, models, tmp_path):
     require_library("tensorrt")
     from engine.backends.tensorrt.library import RTX
     from export.tensorrt import main

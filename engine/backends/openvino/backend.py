@@ -84,7 +84,7 @@ class OpenVinoBackend(Backend):
         floats, check = "bf16" if "BF16" in native else "fp32", bundle.manifest.int8
         if precision == "auto":
             precision = "int8" if check and check.passed and int8.is_exact() else floats
-        elif precision == "int8" and not bundle.spans:
+        elif precision == "int8" and not bundle.ranges:
             raise BackendError("this bundle has no int8: export it with --calibrate")
         elif precision.upper() not in native or (precision == "int8" and not int8.is_exact()):
             raise BackendError(f"this CPU has no {precision} arithmetic")  # OpenVINO would not say
@@ -148,7 +148,7 @@ class OpenVinoBackend(Backend):
         model = self._core.read_model(graph.SerializeToString())
         names = _input_names(model) & inputs.keys()
         model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
-        ranges = self._bundle.spans if self.precision == "int8" else None
+        ranges = self._bundle.ranges if self.precision == "int8" else None
         rewrite_layers(model, self._floats, ranges)
         return self._core.compile_model(model, "CPU", config)
 

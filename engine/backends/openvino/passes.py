@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.backends.libraries import import_openvino
 from engine.backends.openvino import int8
-from engine.bundle import Spans
+from engine.bundle import Ranges
 from engine.bundle.graphs import ENCODER
 from engine.support.arrays import Array
 
@@ -34,7 +34,7 @@ _PATCH_IN = _on_both_axes(np.linalg.inv(_powers(PATCH)).T)
 _TILE_OUT = _on_both_axes(_powers(TILE).T)
 
 
-def rewrite_layers(model: Any, precision: str, ranges: Spans | None = None) -> None:
+def rewrite_layers(model: Any, precision: str, ranges: Ranges | None = None) -> None:
     """A convolution whose weight has a calibration range in `ranges` is also quantized to INT8."""
     for node in model.get_ordered_ops():
         if node.get_type_name() in ("Convolution", "ConvolutionBackpropData"):

@@ -18,7 +18,7 @@ TRUNCATION_SECONDS = 0.25
 
 
 class VideoReader:
-    def __init__(self, path: Path, *, nvdec: bool = False) -> None:
+    def __init__(self, path: Path, *, nvdec: bool = False, live: bool = False) -> None:
         self._inlet = Inlet(path) if container_for(path).muxer == Y4M else None
         self.container = _open_y4m(self._inlet) if self._inlet else _open(path, nvdec)
         cover_art = av.stream.Disposition.attached_pic
@@ -31,6 +31,8 @@ class VideoReader:
             self.close()
             raise InputError("NVDEC cannot decode this video's codec")
         self.stream.codec_context.options = {"err_detect": "explode"}
+        if not (live or nvdec):  # each frame thread holds one frame back
+            self.stream.thread_type = "AUTO"
         # For each frame, and then for the end, the other tracks' packets that came before it.
         self.passed: deque[list[av.Packet[Any]]] = deque()
 

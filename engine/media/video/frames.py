@@ -1,7 +1,7 @@
-"""PyAV frames as canvases, so that an edit is made on their own planes, at their own depth."""
+"""PyAV frames as pictures, so that an edit is made on their own planes, at their own depth."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 import av
 import av.filter
@@ -9,51 +9,40 @@ import numpy as np
 from av.sidedata.sidedata import Type as SideData
 from av.video.reformatter import ColorTrc, Interpolation
 
-from engine.canvas import Canvas, Colours, Plane, stretch
 from engine.errors import InputError, one_line
+from engine.pixels.colours import Colours
+from engine.pixels.geometry import Size, stretch
+from engine.pixels.picture import Picture, Plane
 from engine.support.arrays import Array, check_size
 
 # Without these, swscale takes a fast path that shifts every colour by a level or two.
 ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 PLANAR = re.compile(r"(yuv[aj]?\d{3}p|gbra?p|gray)(\d+le)?")
-# The signals that the networks are shown as black and as white. HDR's go far above a sheet of
-# paper (ITU-R BT.2408), and teeth painted up there would glow.
-SHOWN_SIGNALS: dict[int, tuple[float, float]] = {
-    ColorTrc.SMPTE2084: (0.2, 0.58),
-    ColorTrc.ARIB_STD_B67: (0.0, 0.75),
-}
+# Those with interleaved chroma: the planar format with the same values, and the unused low bits.
+SEMI_PLANAR = {"nv12": ("yuv420p", 0), "p010le": ("yuv420p10le", 6)}
+TRANSFERS: dict[int, str] = {ColorTrc.SMPTE2084: "pq", ColorTrc.ARIB_STD_B67: "hlg"}
 
 
-class FrameCanvas(Canvas):
+def frame_picture(source: av.VideoFrame, pixel_aspect: float) -> Picture:
     """Over a copy of the frame, which keeps its timing, its tags and its side data."""
-
-    def __init__(self, source: av.VideoFrame, pixel_aspect: float) -> None:
-        check_size(source.width, source.height)
-        self._format = "bgra" if source.format.has_palette else source.format.name
-        try:
-            frame = self._frame = _planar_copy(source)
-            colours = _colours(
-                frame.format.name, frame.colorspace, frame.color_range, frame.color_trc
-            )
-        except av.FFmpegError as error:
-            raise InputError(
-                f"FFmpeg cannot convert {source.format.name} with the colour matrix"
-                f" {source.colorspace}: {one_line(error)}"
-            ) from error
-        # Shown = the stored pixels made square, then turned.
-        square = round(frame.width * pixel_aspect), frame.height
-        turn = _turn(source)
-        size = square if turn[0, 0] else square[::-1]
-        turn[:2, 2] = np.maximum(-turn[:2, :2] @ (np.array(square) - 1), 0)
-        unturn = np.linalg.inv(turn)
-        planes = [
-            Plane(pixels, stretch(square, (pixels.shape[1], pixels.shape[0])) @ unturn)
-            for pixels in plane_arrays(frame)[:3]
-        ]
-        super().__init__(planes, size, colours)
-
-    def result(self) -> av.VideoFrame:  # type: ignore[override]
-        return convert(self._frame, self._format)
+    check_size(source.width, source.height)
+    own = "bgra" if source.format.has_palette else source.format.name
+    try:
+        frame = _editable_copy(source)
+        name, transfer = frame.format.name, TRANSFERS.get(frame.color_trc, "sdr")
+        planar, spare_bits = SEMI_PLANAR.get(name, (name, 0))
+        colours = _colours(planar, frame.colorspace, frame.color_range, transfer, spare_bits)
+    except av.FFmpegError as error:
+        raise InputError(
+            f"FFmpeg cannot convert {source.format.name} with the colour matrix"
+            f" {source.colorspace}: {one_line(error)}"
+        ) from error
+    arrays = [np.atleast_3d(pixels) for pixels in plane_arrays(frame)[:3]]
+    square, turn = (round(frame.width * pixel_aspect), frame.height), _turn(source)
+    planes = [Plane(a, _to_plane(square, turn, (a.shape[1], a.shape[0]))) for a in arrays]
+    return Picture(
+        planes, square if turn[0] else square[::-1], colours, lambda: convert(frame, own)
+    )
 
 
 def convert(frame: av.VideoFrame, to: str) -> av.VideoFrame:
@@ -67,12 +56,15 @@ def convert(frame: av.VideoFrame, to: str) -> av.VideoFrame:
 
 
 def plane_arrays(frame: av.VideoFrame) -> list[Array]:
-    """Views of a planar frame's own memory."""
+    """Views of a frame's own memory. Interleaved chroma has a third axis."""
     kind = np.dtype(np.uint16 if frame.format.components[0].bits > 8 else np.uint8)
-    return [
-        np.ndarray((p.height, p.width), kind, p, strides=(p.line_size, kind.itemsize))  # type: ignore[arg-type]
-        for p in frame.planes
-    ]
+    arrays = []
+    for index, plane in enumerate(frame.planes):
+        shape, strides = [plane.height, plane.width], [plane.line_size, kind.itemsize]
+        if index and frame.format.name in SEMI_PLANAR:
+            shape, strides = [*shape, 2], [plane.line_size, 2 * kind.itemsize, kind.itemsize]
+        arrays.append(np.ndarray(shape, kind, plane, strides=strides))  # type: ignore[arg-type]
+    return arrays
 
 
 def planar_format(own: av.VideoFormat) -> str:
@@ -87,9 +79,9 @@ def planar_format(own: av.VideoFormat) -> str:
     return f"yuv{alpha}{chroma}p{depth}"
 
 
-def _planar_copy(source: av.VideoFrame) -> av.VideoFrame:
-    if (frame := convert(source, planar_format(source.format))) is not source:
-        return frame
+def _editable_copy(source: av.VideoFrame) -> av.VideoFrame:
+    if source.format.name not in SEMI_PLANAR and not PLANAR.fullmatch(source.format.name):
+        return convert(source, planar_format(source.format))
     # A filter graph is PyAV's only way to a new frame with all of the old one's properties.
     graph = av.filter.Graph()
     graph.threads = 1
@@ -111,35 +103,37 @@ def display_matrix(frame: av.VideoFrame) -> list[int] | None:
     return None if matrix is None else np.frombuffer(bytes(matrix), np.int32).tolist()
 
 
-def _turn(frame: av.VideoFrame) -> Array:
-    """The quarter turn or the mirroring with which the frame is shown."""
-    turn = np.eye(3)
+def _turn(frame: av.VideoFrame) -> tuple[int, ...]:
+    """The quarter turn or the mirroring with which the frame is shown, as a 2×2 matrix."""
     if matrix := display_matrix(frame):
-        a, b, _, c, d, *_ = matrix
-        linear = [[a, 0], [0, d]] if abs(a) >= abs(b) else [[0, c], [b, 0]]
-        if np.count_nonzero(linear) == 2:
-            turn[:2, :2] = np.sign(linear)
-    return turn
+        a, b, _, c, d, *_ = np.sign(matrix).tolist()
+        turn = (a, 0, 0, d) if abs(matrix[0]) >= abs(matrix[1]) else (0, c, b, 0)
+        if turn.count(0) == 2:
+            return turn
+    return 1, 0, 0, 1
+
+
+@lru_cache
+def _to_plane(square: Size, turn: tuple[int, ...], size: Size) -> Array:
+    """A frame is shown with its pixels made `square`, and then turned."""
+    showing = np.eye(3)
+    showing[:2, :2] = np.reshape(turn, (2, 2))
+    showing[:2, 2] = np.maximum(-showing[:2, :2] @ (np.array(square) - 1), 0)
+    return stretch(square, size) @ np.linalg.inv(showing)
 
 
 @cache
-def _colours(name: str, matrix: int, colour_range: int, transfer: int) -> Colours:
+def _colours(name: str, matrix: int, colour_range: int, transfer: str, spare_bits: int) -> Colours:
     """The conversion is affine, so swscale's answer for a few colours gives the whole of it."""
     probe = av.VideoFrame(16, 16, name)
     probe.colorspace, probe.color_range = matrix, colour_range
-    planes, middle = plane_arrays(probe)[:3], 1 << (probe.format.components[0].bits - 1)
+    planes, bits = plane_arrays(probe)[:3], probe.format.components[0].bits
+    middle = 1 << (bits - 1)
     steps = np.vstack([np.eye(len(planes)), -np.eye(len(planes))])
     colours, signals = middle + middle * 3 // 8 * steps, []
     for colour in colours:
         for pixels, value in zip(planes, colour, strict=True):
             pixels[...] = value
         signals.append(convert(probe, "gbrpf32le").to_ndarray()[8, 8])
-    black, white = SHOWN_SIGNALS.get(transfer, (0.0, 1.0))
-    levels = 255 * (np.array(signals) - black) / (white - black)
-
-    def fit(inputs: Array, outputs: Array) -> Array:
-        return np.linalg.lstsq(np.column_stack([inputs, np.ones(len(inputs))]), outputs)[0].T
-
-    to_rgb = fit(colours, levels)
-    inverse = np.linalg.pinv(to_rgb[:, :-1])
-    return Colours(to_rgb, np.column_stack([inverse, -inverse @ to_rgb[:, -1]]), 2 * middle - 1)
+    to_signal = np.linalg.lstsq(np.column_stack([colours, np.ones(len(colours))]), signals)[0].T
+    return Colours(to_signal, bits, transfer, spare_bits)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import InputError
-from engine.media.video.frames import FrameCanvas, convert, plane_arrays
+from engine.media.video.frames import convert, frame_picture, plane_arrays
 from tests.clips import MILLISECOND, as_frame, rgb
 from tests.helpers import noise, psnr, worst
 
@@ -29,7 +29,7 @@ def test_colours_follow_the_standards(colour, matrix, full_range, kind):
         values = [unit * (16 + 219 * y), *(unit * (128 + 224 * chroma))]
     frame = av.VideoFrame(16, 16, name)
     frame.colorspace, frame.color_range = matrix, 1 + full_range
-    colours = FrameCanvas(frame, 1).colours
+    colours = frame_picture(frame, 1).colours
     assert worst(colours.to_rgb @ [*values, 1], colour) < 1.5  # swscale's own tables
     assert worst(colours.from_rgb @ [*colours.to_rgb @ [*values, 1], 1], values) < 1e-6
 

@@ -26,7 +26,7 @@ class _StockNorm(FusedNorm):
 
 
 class PlainNetwork(nn.Module):
-    """Content encoder and generator, from floats to floats: a peer converts no pictures."""
+    """Content encoder and generator, from floats to floats: a baseline converts no pictures."""
 
     def __init__(self, network: DMIT) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class PlainNetwork(nn.Module):
         return self.network.generator(content, domain, style, image, *present).apply(image)
 
 
-def open_peers(network: DMIT, inputs: tuple[Tensor, ...]) -> dict[str, Run]:
+def open_baselines(network: DMIT, inputs: tuple[Tensor, ...]) -> dict[str, Run]:
     """Each at its default settings and a fixed shape. The first is the FP32 reference."""
     plain = PlainNetwork(network)
     with quiet_exporter():

@@ -1,0 +1,156 @@
+"""Finds and aligns the faces in one batch of pictures, with one reader call for each look."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.bundle import FaceLayout
+from engine.faces.detect import EVERYWHERE, PREVIEW_SIDE, Detector, Part, Proposal
+from engine.faces.given import Given
+from engine.faces.placement import Placement
+from engine.faces.schedule import CELLS
+from engine.pixels.opencv.sample import Sampler
+from engine.pixels.protocol import Batch, Tensor
+from engine.support.arrays import Array, Arrays
+from engine.support.stopwatch import Stopwatch
+from engine.support.threads import Workers
+
+LOOKS = 3
+LIKELY_SCORE, SURE_SCORE = 0.5, 0.99
+SURE_DRIFT = 0.15  # crop sides: with no face to hold it, alignment wanders
+SAME_FACE = 0.2  # crop sides
+
+
+@dataclass(frozen=True)
+class Face:
+    placement: Placement
+    reading: Array  # the probability of each domain
+    score: float  # that it is a face at all
+    turn: float  # how far the nose is off the face's middle, over the eyes' height above the mouth
+
+
+class FaceModel(NamedTuple):
+    layout: FaceLayout
+    size: int  # of a crop
+    read: Callable[[Tensor], Arrays]  # the reader, from a device's images to the host's arrays
+    detector: Callable[[], Detector]  # which may have to be downloaded first
+
+
+class Spot(NamedTuple):
+    frame: int
+    placement: Placement
+
+
+class Search(NamedTuple):
+    frame: int
+    part: Part = EVERYWHERE
+    known: Sequence[Placement] = ()
+
+
+@dataclass
+class Finder:
+    model: FaceModel
+    batch: Batch
+    rows: Sequence[int]  # where each frame is in the batch
+    workers: Workers
+    stopwatch: Stopwatch
+
+    @cached_property
+    def previews(self) -> list[Sampler]:
+        """Detection and optical flow run on the host, whatever device the pictures are on."""
+        with self.stopwatch.stage("transfer"):
+            return list(map(Sampler, self.batch.previews(self.rows, PREVIEW_SIDE)))
+
+    @cached_property
+    def thumbnails(self) -> list[Array]:
+        return [view.thumbnail(CELLS).astype(np.float32) for view in self.previews]
+
+    def look(self, spots: Sequence[Spot]) -> list[Face]:
+        """The face that is seen at each spot, and where it really lies."""
+        if not spots:
+            return []
+        size = self.model.size
+        with self.stopwatch.stage("crop"):
+            matrices = [spot.placement.matrix(size) for spot in spots]
+            crops = self.batch.crop([self.rows[s.frame] for s in spots], matrices, (size, size))
+        seen = self.model.read(crops)
+        outputs = seen["pose"].tolist(), seen["present"].copy(), seen["face"][:, 0].tolist()
+        return [
+            Face(spot.placement.corrected(pose), reading, score, pose[4])
+            for spot, pose, reading, score in zip(spots, *outputs, strict=True)
+        ]
+
+    def align(
+        self, spots: Sequence[Spot], needs_more: Callable[[int, Face], bool] = lambda *_: True
+    ) -> list[Face]:
+        """A further look starts from the last one's correction, and so sees a better crop."""
+        faces = self.look(spots)
+        rough = [index for index, face in enumerate(faces) if needs_more(index, face)]
+        for _ in range(LOOKS - 1):
+            better = self.look([Spot(spots[i].frame, faces[i].placement) for i in rough])
+            for index, face in zip(rough, better, strict=True):
+                faces[index] = face
+        return faces
+
+    def given(self, frames: Sequence[Given]) -> list[list[Face]]:
+        """The caller's own faces: boxes are aligned, and landmarks are taken as they are."""
+        spots = [Spot(frame, place) for frame, given in enumerate(frames) for place, _ in given]
+        are_boxes = [is_box for given in frames for _, is_box in given]
+        faces, found = self.align(spots, lambda i, _: are_boxes[i]), [list[Face]() for _ in frames]
+        for (frame, placement), is_box, face in zip(spots, are_boxes, faces, strict=True):
+            placement = face.placement if is_box else placement
+            found[frame].append(replace(face, placement=placement, score=1.0))
+        return found
+
+    def search(self, searches: Sequence[Search]) -> list[list[Face]]:
+        """For each search, the faces that are not known yet. The searches run side by side."""
+        if not searches:
+            return []
+        detector, previews = self.model.detector(), self.previews
+        found = self._confirm(searches, lambda s: detector.detect(previews[s.frame], s.part))
+        empty = [
+            index
+            for index, search in enumerate(searches)
+            if search.part == EVERYWHERE and not search.known and not found[index]
+        ]
+        again = [searches[index] for index in empty]
+        more = self._confirm(again, lambda search: detector.long_shots(previews[search.frame]))
+        for index, faces in zip(empty, more, strict=True):
+            found[index] = faces
+        return found
+
+    def _confirm(
+        self, searches: Sequence[Search], propose: Callable[[Search], list[Proposal]]
+    ) -> list[list[Face]]:
+        with self.stopwatch.stage("detect"):
+            proposed = self.workers.map(propose, searches)
+        candidates = [
+            (index, proposal)
+            for index, proposals in enumerate(proposed)
+            for proposal in proposals
+            if is_new(proposal.placement, searches[index].known)
+        ]
+        faces = self.align([Spot(searches[i].frame, p.placement) for i, p in candidates])
+        found = [list[Face]() for _ in searches]
+        for (index, proposal), face in zip(candidates, faces, strict=True):
+            known = [*searches[index].known, *(other.placement for other in found[index])]
+            if _bears_out(face, proposal, known) and is_new(face.placement, known):
+                found[index].append(face)
+        return found
+
+
+def _bears_out(face: Face, proposal: Proposal, known: Sequence[Placement]) -> bool:
+    if proposal.confident:
+        return face.score >= LIKELY_SCORE
+    # The reader is also sure of a crop that has somebody else's face in it.
+    others = (other.inside(face.placement).centre for other in known)
+    is_alone = all(max(abs(centre.real), abs(centre.imag)) > 0.5 for centre in others)
+    holds_still = face.placement.distance(proposal.placement) <= SURE_DRIFT
+    return face.score >= SURE_SCORE and holds_still and is_alone
+
+
+def is_new(placement: Placement, known: Sequence[Placement]) -> bool:
+    return all(placement.distance(other) > SAME_FACE for other in known)
