@@ -16,7 +16,7 @@ import av
 
 from benchmarks.flicker import print_flicker
 from benchmarks.scenes import SCENES, Scene, footage
-from engine import Translator
+from engine import Translator, UsageError
 from engine.media.formats import VideoSettings
 from engine.media.video.decoder import VideoReader
 from engine.media.video.writer import VideoWriter
@@ -81,11 +81,7 @@ def print_rates(clip: Path, target: Path, args: argparse.Namespace) -> None:
         "--face-detector",
         args.face_detector,
     ]
-    has_baseline = args.face_detector != "cascade" and (args.model, args.domain) == (
-        "faces",
-        "smile",
-    )
-    widths = SEARCH_WIDTHS if has_baseline else {}
+    widths = SEARCH_WIDTHS if args.plain else {}
     turns = [
         (
             transcode_rate(clip, target),
@@ -115,8 +111,13 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--flicker", action="store_true", help="measure that instead")
     parser.add_argument("--model", default="faces")
     parser.add_argument("--domain", default="smile")
-    parser.add_argument("--face-detector", default="cascade", help="YuNet adds the plain script")
+    parser.add_argument("--face-detector", default="cascade")
+    parser.add_argument("--plain", action="store_true", help="also time the plain script")
     args = parser.parse_args(argv)
+    if args.plain and (
+        args.face_detector == "cascade" or (args.model, args.domain) != ("faces", "smile")
+    ):
+        raise UsageError("the plain script smiles with faces, and needs a YuNet --face-detector")
     scene = SCENES[args.scene]
     scene = scene._replace(height=args.height or scene.height, grain=args.grain)
     with TemporaryDirectory() as name:

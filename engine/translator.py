@@ -20,6 +20,7 @@ from engine.edit.request import MAX_SIZES, Options, Request, parse_request, whol
 from engine.errors import InputError, UsageError
 from engine.faces.detect import Detector, open_detector
 from engine.faces.finder import Face, FaceModel, Finder, Search
+from engine.faces.tone import normalise
 from engine.pixels.picture import Surface
 from engine.pixels.protocol import Batch
 from engine.stream import Stream
@@ -115,7 +116,7 @@ class Translator:
             return self._faces_in(batch)
 
     def crop_faces(self, image: Any, size: int | None = None) -> list[Array]:
-        """Those faces as aligned RGB squares on the host: by default, as the networks see them."""
+        """Those faces as aligned RGB squares on the host: by default, at the model's size."""
         with self._loaded(image) as batch:
             if not (faces := self._faces_in(batch)):
                 return []
@@ -162,7 +163,8 @@ class Translator:
             if region == "frame":
                 images = batch.resize([0], working_size(batch.pictures[0].size, max_size))
             elif faces := self._faces_in(batch):
-                images = self._crop(batch, [max(faces, key=lambda face: abs(face.placement.span))])
+                largest = max(faces, key=lambda face: abs(face.placement.span))
+                images, _ = normalise(self._pixels, self._crop(batch, [largest]))
             else:
                 raise InputError("no face was found in the style example")
             style: Array = self._editor.encode_style(images)[0]

@@ -17,6 +17,7 @@ from engine.edit.sharing import Tensors
 from engine.edit.smoothing import History, Smoother
 from engine.faces.finder import Face
 from engine.faces.placement import Placement
+from engine.faces.tone import normalise
 from engine.pixels.colours import RGB_8
 from engine.pixels.geometry import Size, scaled, stretch
 from engine.pixels.protocol import Batch, Pixels, Tensor
@@ -97,7 +98,9 @@ class Editor:
         # A clip's repeated frame is computed as its neighbours are, or it could flicker.
         run = partial(self._networks.run, repeats=not histories)
 
-        inputs = {"image": self._padded(images)}
+        with self._stage("crop"):
+            shown, tone = normalise(pixels, images) if is_face else (images, None)
+        inputs = {"image": self._padded(shown)}
         vectors = {"style": self._styles(patches, lambda: run(Task.STYLE, inputs)["style"])}
         if self._manifest.face:
             vectors["reading"] = self._readings(batch, patches, images)
@@ -105,7 +108,7 @@ class Editor:
         if histories:
             with turn(OBSERVE), self._stage("smooth"):
                 purposes = [(patch.request, task, width, height) for patch in patches]
-                smoother = Smoother(pixels, histories, purposes, maps)
+                smoother = Smoother(pixels, histories, purposes, tone.show(maps) if tone else maps)
                 vectors = {name: smoother.vectors(name, rows) for name, rows in vectors.items()}
         outputs = run(task, inputs | self._conditions(patches, **vectors))
         layers = {name: values[:, :height, :width] for name, values in outputs.items()}
@@ -119,12 +122,12 @@ class Editor:
         strengths = self._column([patch.request.strength for patch in patches])
         with turn(SMOOTH) if smoother else nullcontext(), self._stage("smooth"):
             smooth = smoother.maps if smoother else lambda _, values: values
-            change = measure(pixels, maps, layers, strengths, smooth, is_face=is_face)
+            change = measure(pixels, maps, layers, strengths, smooth, is_face=is_face, tone=tone)
         with self._stage("composite"):
             if any(patch.weight < 1 for patch in patches):
                 change = faded(pixels, maps, change, self._column([p.weight for p in patches]))
             if is_face:
-                overlay = face_overlay(pixels, change)
+                overlay = face_overlay(pixels, change, tone)
             else:
                 rule = self._manifest.frame
                 overlay = frame_overlay(change, is_whole_size or not rule or rule.keeps_detail)

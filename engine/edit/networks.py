@@ -9,6 +9,7 @@ from engine.backends.base import Backend
 from engine.bundle.tasks import Task
 from engine.edit.sharing import SharedBatches, Tensors
 from engine.errors import BackendError
+from engine.faces.tone import normalise
 from engine.pixels.protocol import Pixels, Tensor
 from engine.support.arrays import Arrays
 from engine.support.stopwatch import Stopwatch
@@ -34,7 +35,7 @@ class Networks:
 
     def read(self, crops: Tensor) -> Arrays:
         """The reader's outputs, on the host. It waits for the device once."""
-        outputs = self.run(Task.READ, {"image": crops})
+        outputs = self.run(Task.READ, {"image": normalise(self._pixels, crops)[0]})
         with self._stopwatch.stage("networks"):
             columns = self._pixels.concatenate([values.T for values in outputs.values()])
             table = self._checked(self._pixels.download(columns)()).T

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.faces.tone import Tone
 from engine.pixels.protocol import Overlay, Pixels, Tensor
 from engine.support.arrays import Array
 
@@ -34,8 +35,9 @@ def measure(
     smooth: Callable[[str, Tensor], Tensor],
     *,
     is_face: bool,
+    tone: Tone | None = None,
 ) -> Change:
-    """What the layers do to the input `maps`."""
+    """What the layers do to `maps`. With a tone, the tint is in the light that was shown."""
     weight, flow, warped = strengths, None, maps
     if is_face:
         weight = weight * pixels.upload(_feather(maps.shape[2]))
@@ -45,7 +47,8 @@ def measure(
             flow -= flow.clip(-STILL_PIXELS, STILL_PIXELS)
         flow = smooth("flow", flow)
         warped = pixels.warp(maps, flow)
-    tint = pixels.to_maps(layers["colour"] if "colour" in layers else layers["frame"]) - warped
+    tint = pixels.to_maps(layers["colour"] if "colour" in layers else layers["frame"])
+    tint = tint - (tone.show(warped) if tone else warped)
     tint *= weight * pixels.to_maps(layers["mask"]) if "mask" in layers else weight
     tint = smooth("tint", tint)
     if is_face:
@@ -61,13 +64,14 @@ def faded(pixels: Pixels, maps: Tensor, change: Change, weights: Tensor) -> Chan
     return Change(weights * change.tint, flow, pixels.warp(maps, flow))
 
 
-def face_overlay(pixels: Pixels, change: Change) -> Overlay:
+def face_overlay(pixels: Pixels, change: Change, tone: Tone | None = None) -> Overlay:
     """The warp moves the picture's own pixels and the paint is added as a change, so skin and hair
     keep detail that the crop is too small to hold. Under thick paint, that detail fades out.
     """
     thickness = pixels.blur(abs(change.tint).mean(axis=1, keepdims=True), (0.25, 0.5, 0.25))
     cover = ((thickness - THIN_LEVELS) / (THICK_LEVELS - THIN_LEVELS)).clip(0, 1)
-    return Overlay(change.tint + cover * change.warped, cover, change.flow)
+    tint = tone.restore(change.tint) if tone else change.tint
+    return Overlay(tint + cover * change.warped, cover, change.flow)
 
 
 def frame_overlay(change: Change, keeps_detail: bool) -> Overlay:

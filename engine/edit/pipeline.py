@@ -118,7 +118,7 @@ class Pipeline:
         if not self.face_model:
             return None
         rows = range(0, len(batch.pictures), len(frames[0].samples))
-        finder = Finder(self.face_model, batch, rows, workers, self.stopwatch)
+        finder = Finder(self.face_model, batch, rows, workers, self.stopwatch, self.temporal)
         if self.temporal and frames[0].given is None:
             _ = finder.thumbnails  # while the batch before this one has the tracker
         return finder

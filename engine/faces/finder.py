@@ -14,7 +14,7 @@ from engine.faces.placement import Placement
 from engine.faces.schedule import CELLS
 from engine.pixels.opencv.sample import Sampler
 from engine.pixels.protocol import Batch, Tensor
-from engine.support.arrays import Array, Arrays
+from engine.support.arrays import MAX_SIDE, Array, Arrays
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Workers
 
@@ -57,12 +57,14 @@ class Finder:
     rows: Sequence[int]  # where each frame is in the batch
     workers: Workers
     stopwatch: Stopwatch
+    is_clip: bool = False
 
     @cached_property
     def previews(self) -> list[Sampler]:
         """Detection and optical flow run on the host, whatever device the pictures are on."""
+        side = PREVIEW_SIDE if self.is_clip else MAX_SIDE
         with self.stopwatch.stage("transfer"):
-            return list(map(Sampler, self.batch.previews(self.rows, PREVIEW_SIDE)))
+            return list(map(Sampler, self.batch.previews(self.rows, side)))
 
     @cached_property
     def thumbnails(self) -> list[Array]:
@@ -110,7 +112,16 @@ class Finder:
         if not searches:
             return []
         detector, previews = self.model.detector(), self.previews
-        found = self._confirm(searches, lambda s: detector.detect(previews[s.frame], s.part))
+
+        def propose(search: Search) -> list[Proposal]:
+            proposals = detector.detect(previews[search.frame], search.part)
+            if not self.is_clip:
+                return proposals + detector.small_faces(previews[search.frame])
+            # Glances are many, and would in the end find a face in any print on a shirt.
+            is_glance = search.part != EVERYWHERE and search.known
+            return [proposal for proposal in proposals if proposal.confident or not is_glance]
+
+        found = self._confirm(searches, propose)
         empty = [
             index
             for index, search in enumerate(searches)
@@ -133,23 +144,36 @@ class Finder:
             for proposal in proposals
             if is_new(proposal.placement, searches[index].known)
         ]
-        faces = self.align([Spot(searches[i].frame, p.placement) for i, p in candidates])
+        faces = self.align([Spot(searches[index].frame, p.placement) for index, p in candidates])
+        real = [(i, f, p) for (i, p), f in zip(candidates, faces, strict=True) if _bears_out(f, p)]
+        faces = self._right_way_up([(searches[index].frame, f, p) for index, f, p in real])
         found = [list[Face]() for _ in searches]
-        for (index, proposal), face in zip(candidates, faces, strict=True):
-            known = [*searches[index].known, *(other.placement for other in found[index])]
-            if _bears_out(face, proposal, known) and is_new(face.placement, known):
+        for (index, _, _), face in zip(real, faces, strict=True):
+            if is_new(
+                face.placement, [*searches[index].known, *(f.placement for f in found[index])]
+            ):
                 found[index].append(face)
         return found
 
+    def _right_way_up(self, faces: list[tuple[int, Face, Proposal]]) -> list[Face]:
+        """The reader also accepts a face on its side or upside down. Each comes with its frame."""
+        detector, results = self.model.detector(), [face for _, face, _ in faces]
+        with self.stopwatch.stage("detect"):
+            spots = {
+                index: Spot(frame, turned)
+                for index, (frame, face, proposal) in enumerate(faces)
+                if proposal.support < detector.upright_support
+                and (turned := detector.turned(self.previews[frame], face.placement))
+            }
+        for index, rival in zip(spots, self.align(list(spots.values())), strict=True):
+            results[index] = max(results[index], rival, key=lambda face: face.score)
+        return results
 
-def _bears_out(face: Face, proposal: Proposal, known: Sequence[Placement]) -> bool:
+
+def _bears_out(face: Face, proposal: Proposal) -> bool:
     if proposal.confident:
         return face.score >= LIKELY_SCORE
-    # The reader is also sure of a crop that has somebody else's face in it.
-    others = (other.inside(face.placement).centre for other in known)
-    is_alone = all(max(abs(centre.real), abs(centre.imag)) > 0.5 for centre in others)
-    holds_still = face.placement.distance(proposal.placement) <= SURE_DRIFT
-    return face.score >= SURE_SCORE and holds_still and is_alone
+    return face.score >= SURE_SCORE and face.placement.distance(proposal.placement) <= SURE_DRIFT
 
 
 def is_new(placement: Placement, known: Sequence[Placement]) -> bool:

@@ -72,6 +72,11 @@ class Pixels(Protocol):
 
     def to_maps(self, channels_last: Tensor) -> Tensor: ...
 
+    def to_images(self, maps: Tensor, like: Tensor) -> Tensor: ...
+
+    def is_known_zero(self, tensor: Tensor) -> bool:
+        """For skipping work that would change nothing. False, if looking would mean waiting."""
+
     def resize(self, maps: Tensor, size: Size) -> Tensor:
         """By area if it shrinks, and bilinearly if it grows."""
 

@@ -1,11 +1,17 @@
+from itertools import pairwise
+
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from engine import InputError, Translator, UsageError
 from engine.edit.overlays import face_overlay, measure
+from engine.faces.detect import Proposal, _tiles
 from engine.faces.placement import Placement
+from engine.faces.tone import normalise
 from tests.helpers import loaded, noise, psnr, smile_readings, worst
 
 BOX = [155, 105, 220, 220]
@@ -57,17 +63,17 @@ def test_the_callers_boxes_and_landmarks_stand_in_for_the_detector(faces, portra
     (face,) = faces.find_faces(portrait)
     points = (np.array(faces.manifest.face.landmarks) - 0.5) @ [1, 1j]
     points = face.placement.centre + face.placement.span * points
-    for given in ([BOX], [np.column_stack([points.real, points.imag])]):
-        result = faces.translate(portrait, domain="smile", faces=given)
+    for marks in ([BOX], [np.column_stack([points.real, points.imag])]):
+        result = faces.translate(portrait, domain="smile", faces=marks)
         assert psnr(result, found) > psnr(portrait, found) + 8
     batch = faces.translate(np.stack([portrait] * 2), domain="smile", faces=[[], [BOX]])
     assert worst(batch[0], portrait) == 0 < worst(batch[1], portrait)
 
 
-@pytest.mark.parametrize("given", [[[1, 2, 3]], [[0, 0, 0, 0]], [[900, 0, 50, 50]], "all"])
-def test_wrong_faces(faces, portrait, given):
+@pytest.mark.parametrize("marks", [[[1, 2, 3]], [[0, 0, 0, 0]], [[900, 0, 50, 50]], "all"])
+def test_wrong_faces(faces, portrait, marks):
     with pytest.raises(UsageError, match="face"):
-        faces.translate(portrait, domain="smile", faces=given)
+        faces.translate(portrait, domain="smile", faces=marks)
 
 
 def test_a_style_example_needs_a_face(faces, portrait):
@@ -130,3 +136,54 @@ def test_real_photos(real_data, detector):
             photo = np.asarray(Image.open(next((real_data / "photos").glob(f"{name}*"))))
             readings = smile_readings(engine, engine.translate(photo, domain="smile"))
             assert len(readings) == count and all(reading > 0.5 for reading in readings), name
+
+
+def test_a_flat_copy_gets_the_same_edit_scaled(faces, frame):
+    flat = np.rint(128 + 0.3 * (frame - 128.0)).astype(np.uint8)
+    usual, faint = (
+        cv2.GaussianBlur(
+            faces.translate(picture, domain="smile") - 1.0 * picture, (0, 0), 1
+        ).ravel()
+        for picture in (frame, flat)
+    )
+    assert np.corrcoef(usual, faint)[0, 1] > 0.85
+    assert 0.2 < np.linalg.norm(faint) / np.linalg.norm(usual) < 0.4
+
+
+@pytest.mark.parametrize("library", ["opencv", "torch"])
+def test_grey_stays_grey_in_every_frame(frame, library):
+    grey = frame.mean(2, keepdims=True).repeat(3, 2).astype(np.uint8)
+    with Translator(precision="fp32", face_detector="cascade", pixels=library) as translator:
+        frames = [np.roll(grey, k, axis=1) for k in range(4)]
+        results = list(translator.stream(frames, domain="smile,blond-hair"))
+    for result, original in zip(results, frames, strict=True):
+        assert np.ptp(result, axis=2).max() <= 2 and worst(result, original) > 40
+
+
+def test_a_well_lit_face_is_shown_to_the_networks_as_it_is(faces, portrait, pixels):
+    crops = np.stack(faces.crop_faces(portrait))
+    np.testing.assert_array_equal(normalise(pixels, pixels.upload(crops))[0], crops)
+
+
+def test_an_upside_down_face_is_edited_the_right_way_up(faces, frame, monkeypatch):
+    (upright,) = faces.find_faces(frame)
+    expected, turned = faces.translate(frame, domain="smile"), frame[::-1, ::-1]
+    # As a detector frames it: the same face, taken to be upright.
+    centre = complex(255, 299) - upright.placement.centre - 0.16j * upright.placement.span
+    proposal = Proposal(Placement(centre, upright.placement.span), True)
+    monkeypatch.setattr(faces._detector(), "detect", lambda *_: [proposal])
+    result = faces.translate(turned, domain="smile")[::-1, ::-1]
+    assert psnr(result, expected) > psnr(frame, expected) + 6
+
+
+def test_small_faces_in_a_large_picture(real_data):
+    with Translator(face_detector=real_data / "yunet" / "yunet_n_640_640.onnx") as engine:
+        photo = np.asarray(Image.open(real_data / "awkward" / "120-faces.jpg"))
+        assert len(engine.find_faces(photo)) == 120
+
+
+@given(st.integers(24, 32_000), st.floats(36, 900))
+def test_every_small_face_lies_whole_in_some_tile(length, overlap):
+    tiles = _tiles(length, overlap)
+    assert tiles[0][0] == 0 and sum(tiles[-1]) == length
+    assert all(sum(one) - start >= overlap - 1 for one, (start, _) in pairwise(tiles))

@@ -40,6 +40,13 @@ class OpenCvPixels:
     def to_maps(self, channels_last: Array) -> Array:
         return channels_last.transpose(0, 3, 1, 2).astype(np.float32, order="C")
 
+    def to_images(self, maps: Array, like: Array) -> Array:
+        rounded = np.rint(maps) if like.dtype == np.uint8 else maps
+        return rounded.transpose(0, 2, 3, 1).astype(like.dtype, order="C")
+
+    def is_known_zero(self, tensor: Array) -> bool:
+        return not tensor.any()
+
     def resize(self, maps: Array, size: Size) -> Array:
         method = cv2.INTER_AREA if size[0] < maps.shape[3] else cv2.INTER_LINEAR
         return _each(maps, lambda values, out: cv2.resize(values, size, out, 0, 0, method), size)

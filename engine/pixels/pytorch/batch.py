@@ -12,7 +12,7 @@ from engine.pixels.geometry import Size, Window, scaled, stretch
 from engine.pixels.picture import Picture, Plane
 from engine.pixels.protocol import Overlay
 from engine.pixels.pytorch.composite import composite
-from engine.pixels.pytorch.sample import PlaneStack, crop, resize, to_maps, transform
+from engine.pixels.pytorch.sample import PlaneStack, crop, resize, to_images, to_maps, transform
 from engine.pixels.pytorch.transfer import Transfer
 from engine.support.arrays import Array
 from engine.support.threads import Workers
@@ -50,9 +50,7 @@ class DeviceBatch:
         matrices = [stretch(*pair) for pair in zip(small, sizes, strict=True)]
         width, height = map(max, zip(*small, strict=True))
         parts = [
-            _to_bytes(
-                self.crop([rows[i] for i in part], [matrices[i] for i in part], (width, height))
-            )
+            self.crop([rows[i] for i in part], [matrices[i] for i in part], (width, height)).byte()
             for part in self._transfer.in_parts(range(len(rows)), sizes)
         ]
         images = self._transfer.download(torch.cat(parts))()
@@ -129,18 +127,11 @@ class DeviceBatch:
         maps = planes[0] if len(planes) == 1 else torch.cat(planes, dim=1)
         if self._colours is not RGB_8:
             maps = transform(maps, self._to_rgb).clamp_(0, 255)
-        images = maps.permute(0, 2, 3, 1)
-        return images if self._colours.is_deep else _to_bytes(images)
+        return to_images(maps, torch.float32 if self._colours.is_deep else torch.uint8)
 
     @cached_property
     def _to_rgb(self) -> Tensor:
         return self._transfer.upload(self._colours.to_rgb.astype(np.float32))
-
-
-def _to_bytes(images: Tensor) -> Tensor:
-    if images.dtype == torch.uint8:
-        return images
-    return images.round().to(torch.uint8, memory_format=torch.contiguous_format)
 
 
 def _resized(stack: PlaneStack, rows: Sequence[int], size: Size) -> Tensor:

@@ -28,6 +28,12 @@ class TorchPixels(Transfer):
     def to_maps(self, channels_last: Tensor) -> Tensor:
         return sample.to_maps(channels_last)
 
+    def to_images(self, maps: Tensor, like: Tensor) -> Tensor:
+        return sample.to_images(maps, like.dtype)
+
+    def is_known_zero(self, tensor: Tensor) -> bool:
+        return False
+
     def resize(self, maps: Tensor, size: Size) -> Tensor:
         return sample.resize(maps, size)
 

@@ -58,6 +58,11 @@ def to_maps(channels_last: Tensor) -> Tensor:
     return channels_last.permute(0, 3, 1, 2).float()
 
 
+def to_images(maps: Tensor, dtype: torch.dtype) -> Tensor:
+    images = (maps.round() if dtype == torch.uint8 else maps).permute(0, 2, 3, 1)
+    return images.to(dtype, memory_format=torch.contiguous_format)
+
+
 def affine_grid(matrices: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """(N, H, W, 2): where each (N, 2, 3) matrix maps the columns `x` and the rows `y`."""
     across, down, offset = matrices[:, None].unbind(3)
