@@ -19,18 +19,18 @@ def warp(frame: Array, flow: Array) -> Array:
 
 
 def flicker(frames: Array, results: Array, flows: list[Array]) -> tuple[float, float]:
-    """The edit's change between frames; and how much less steady the result is than its source,
+    """The edit's change between frames, and how much more the result flickers than its source
     once the source's own motion is taken out of both. In grey levels, where there is an edit.
     """
     edits = results.astype(np.float32) - frames
     edited = np.abs(edits).max(axis=(0, 3)) > 2
 
-    def unsteadiness(clip: Array) -> float:
+    def residual(clip: Array) -> float:
         steps = zip(clip[:-1].astype(np.float32), clip[1:], flows, strict=True)
         return float(np.sqrt(np.mean([(b - warp(a, flow))[edited] ** 2 for a, b, flow in steps])))
 
     change = float(np.abs(np.diff(edits, axis=0))[:, edited].mean())
-    return change, unsteadiness(results) - unsteadiness(frames)
+    return change, residual(results) - residual(frames)
 
 
 def print_flicker(path: Path, translator: Translator, domain: str) -> None:
@@ -45,5 +45,5 @@ def print_flicker(path: Path, translator: Translator, domain: str) -> None:
     change, added = np.divide(smoothed, flicker(frames, alone, flows))
     print(
         f"{path.name}: edited {sum(result.changed for result in clip)} of {len(frames)} frames;"
-        f" against no smoothing, change {change:.2f} and added unsteadiness {added:.2f}"
+        f" against no smoothing, change {change:.2f} and added flicker {added:.2f}"
     )

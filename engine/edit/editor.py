@@ -73,7 +73,7 @@ class Editor:
         return self._pixels.download(styles)().copy()
 
     def _take(self, batch: Batch, patches: Sequence[Patch]) -> tuple[list[Array], Tensor]:
-        """The networks' images, and the map from each onto its picture."""
+        """The maps from the networks' images onto their pictures, and those images."""
         rows, side = [patch.row for patch in patches], self._manifest.size
         if matrices := [patch.face.placement.matrix(side) for patch in patches if patch.face]:
             return matrices, batch.crop(rows, matrices, (side, side))
