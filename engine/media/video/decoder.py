@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from engine.media.video.y4m import BUFFER_BYTES, Inlet
 from engine.support.arrays import check_size
 
 TRUNCATION_SECONDS = 0.25
+FRAME_THREADED = "h264", "hevc", "prores"  # whose last packet in time always gives a frame
 
 
 class VideoReader:
@@ -31,7 +33,9 @@ class VideoReader:
             self.close()
             raise InputError("NVDEC cannot decode this video's codec")
         self.stream.codec_context.options = {"err_detect": "explode"}
-        if not (live or nvdec):  # each frame thread holds one frame back
+        codec = self.stream.codec_context.codec.canonical_name
+        self._has_frame_threads = codec in FRAME_THREADED and not (live or nvdec)
+        if self._has_frame_threads:  # each of which holds one frame back
             self.stream.thread_type = "AUTO"
         # For each frame, and then for the end, the other tracks' packets that came before it.
         self.passed: deque[list[av.Packet[Any]]] = deque()
@@ -43,6 +47,7 @@ class VideoReader:
     def frames(self) -> Iterator[av.VideoFrame]:
         check_size(self.stream.width, self.stream.height)
         end_seconds, end_byte, count, others = 0.0, 0, 0, list[Any]()
+        last_sent = last_decoded = -inf  # timestamps
         # Transport streams that were joined count as corrupt at the joins; the decoder will know.
         may_be_joined = self.container.format.name == "mpegts"
         for packet in self.container.demux():
@@ -55,13 +60,20 @@ class VideoReader:
             if packet.stream is not self.stream:
                 others += [packet] if packet.size else []
                 continue
+            if packet.pts is not None and not packet.is_discard:
+                last_sent = max(last_sent, packet.pts)
             for frame in self.stream.decode(packet):
                 if frame.is_corrupt:
                     raise InputError(f"corrupt video, at frame {count}")
                 self.passed.append(others)
                 count, others = count + 1, []
                 frame.pts = frame.best_effort_timestamp
+                if frame.pts is not None:  # a frame's second field may have a packet of its own
+                    last_decoded = max(last_decoded, frame.pts + 0.75 * frame.duration)
                 yield frame
+        # PyAV drops an error that comes as the threads are drained, and the frames behind it.
+        if self._has_frame_threads and count and last_sent > last_decoded:
+            raise InputError(f"corrupt video, after frame {count}")
         self.passed.append(others)
         self._check_complete(count, end_seconds, end_byte)
 

@@ -322,3 +322,16 @@ def test_real_clips(cli, faces, real_data):
     assert status == 0 and summary["faces"] == summary["frames"] > 60
     readings = [max(smile_readings(faces, rgb(f)), default=0) for f in frames_of("out.mkv")[::8]]
     assert np.median(readings) > 0.8
+
+
+@pytest.mark.parametrize("damaged", [-1, -2, 5])
+def test_a_corrupt_packet_near_the_end_does_not_shorten_the_video_in_silence(cli, frame, damaged):
+    write_clip("in.mkv", frame, range(0, 1320, 33))
+    with av.open("in.mkv") as container:
+        packet = [p for p in container.demux(video=0) if p.size][damaged]
+    content = bytearray(Path("in.mkv").read_bytes())
+    start = content.index(bytes(packet), packet.pos)
+    content[start : start + 4] = b"\x7f" * 4  # the length of its first unit
+    Path("in.mkv").write_bytes(content)
+    assert cli("in.mkv", "--strength", 0, *SMILE)[0] == 1
+    assert not Path("translated").exists()
