@@ -11,6 +11,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from dmit_core.messages import run_logged
+
 log = logging.getLogger("dmit_core")
 
 
@@ -22,9 +24,11 @@ class _Lines(logging.Handler):
 
 
 def run_command(command: Callable[[], None]) -> int:
-    handler = _Lines()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    level = logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR
+    return run_logged(lambda: _status_of(command), log, _Lines(), level)
+
+
+def _status_of(command: Callable[[], None]) -> int:
     try:
         command()
     except (OSError, ValueError, FloatingPointError) as error:
@@ -35,12 +39,6 @@ def run_command(command: Callable[[], None]) -> int:
             "this needs %s: in the project's folder, run pip install '.[quality]'", error.name
         )
         return 1
-    except KeyboardInterrupt:
-        log.error("interrupted")
-        return 130
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(logging.NOTSET)
     return 0
 
 

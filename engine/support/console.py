@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
+from dmit_core.messages import run_logged
 from engine.errors import EngineError, UsageError, one_line
 
 log = logging.getLogger("engine")
@@ -26,8 +27,10 @@ class _OneLine(logging.Formatter):
 def run_command(command: Callable[[], int]) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    return run_logged(lambda: _status_of(command), log, handler, logging.INFO)
+
+
+def _status_of(command: Callable[[], int]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # what matters is raised as an error
@@ -38,9 +41,3 @@ def run_command(command: Callable[[], int]) -> int:
     except OSError as error:
         log.error("%s", f"{error.filename}: {one_line(error)}" if error.filename else error)
         return 1
-    except KeyboardInterrupt:
-        log.error("interrupted")
-        return 130
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(logging.NOTSET)
