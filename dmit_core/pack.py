@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dmit_core.console import add_data_arguments, recipe_changes, run_command
+from dmit_core.data.celebamask import merge_masks
 from dmit_core.data.layouts import open_data
 from dmit_core.data.packed import write_pack
 from dmit_core.pretrained import download_resnet18
@@ -19,7 +20,13 @@ def pack(args: argparse.Namespace) -> None:
     recipe = load_recipe(args.recipe, recipe_changes(args))
     data = open_data(args.data, recipe.data, recipe.size).checked()
     embeddings_of(data)
-    if recipe.translator and recipe.translator.critic == "features":
+    if recipe.data.layout == "celebamask-hq":
+        data = merge_masks(data)
+    if (
+        recipe.parser
+        or recipe.mouth
+        or (recipe.translator and recipe.translator.critic == "features")
+    ):
         data = replace(data, backbone=data.backbone or download_resnet18())
     args.output.parent.mkdir(parents=True, exist_ok=True)
     write_pack(data, recipe.data.layout, args.output, int(args.megabytes * 1e6))

@@ -13,7 +13,7 @@ from dmit_core.console import add_data_arguments, log, recipe_changes, run_comma
 from dmit_core.training import distributed
 from dmit_core.training.loop import SAVE_SECONDS
 from dmit_core.training.machine import PRECISIONS, choose_machine
-from dmit_core.training.recipe import load_recipe
+from dmit_core.training.recipe import STAGES, load_recipe
 from dmit_core.training.run import Run
 
 
@@ -24,7 +24,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add_data_arguments(parser)
     add("-o", "--output", type=Path, help="the run's folder (default runs/RECIPE)")
     add("--from", dest="origin", type=Path, metavar="FOLDER", help="a run or bundle to fine-tune")
-    add("--only", choices=["reader", "translator"], help="train one stage alone")
+    add("--only", choices=STAGES, help="train one stage alone")
     add("--minutes", type=float, default=math.inf, help="save and stop after this long")
     add("--save-seconds", type=float, default=SAVE_SECONDS, help="between checkpoints (default 60)")
     add("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")

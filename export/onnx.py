@@ -24,6 +24,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add(
         "--calibrate", type=Path, metavar="IMAGES", help="add INT8, from a folder of typical inputs"
     )
+    add("--retouch", type=Path, metavar="RUN", help="add a run of faces-retouch to a face model")
     add("--caveat", action="append", default=[], metavar="DOMAIN=TEXT", help="shown by --list")
     add(
         "--emphasis",
@@ -41,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
         from engine.bundle import open_bundle
         from export.bundle import add_caveats, name_domains, read_checkpoint, write_bundle
         from export.emphasis import emphasise
+        from export.runs import add_retouching
     except ModuleNotFoundError as error:
         raise EngineError(
             f"exporting needs {error.name}: in the project's folder, run pip install '.[train]'"
@@ -49,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
     model = read_checkpoint(args.checkpoint, args.epoch)
     if args.domains is not None:
         model = name_domains(model, [name.strip() for name in args.domains.split(",")])
+    if args.retouch:
+        model = add_retouching(model, args.retouch)
     output = args.output or Path("bundles", Path(args.checkpoint).resolve().name)
     if args.emphasis and model.int8 and not args.calibrate:
         log.warning("the emphasis changes the weights: give --calibrate again to keep INT8")

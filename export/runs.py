@@ -1,13 +1,23 @@
 """Reads the folders that `python -m dmit_core.train` writes."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, under
+from dmit_core.checkpoint import (
+    MEANS_FILE,
+    MOUTH_FILE,
+    PARSER_FILE,
+    READER_FILE,
+    TRANSLATOR_FILE,
+    load_checkpoint,
+    under,
+)
 from dmit_core.config import FrameRule, NetworkConfig
+from dmit_core.faces import FACE_GROUPS
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from engine.bundle import FaceLayout
-from engine.bundle.trained import TrainedModel, build_network, build_reader
+from engine.bundle.trained import TrainedModel, build_network, build_reader, build_retoucher
 from export.errors import ExportError
 
 
@@ -30,3 +40,21 @@ def read_run(folder: Path) -> TrainedModel:
     elif config.edits:
         raise ExportError(f"{folder} has no {READER_FILE}: train its reader stage too")
     return TrainedModel(network, *details, reader, face)
+
+
+def add_retouching(model: TrainedModel, folder: Path) -> TrainedModel:
+    """From a run of the faces-retouch recipe."""
+    if not (model.face and model.network.config.edits and model.groups == FACE_GROUPS):
+        raise ExportError("retouching needs a face model with an editing generator")
+    names = PARSER_FILE, MEANS_FILE, MOUTH_FILE
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise ExportError(f"{folder} has no {missing[0]}: train every stage of faces-retouch")
+    try:
+        (parser, _), (means, _), (mouth, about) = (load_checkpoint(folder / name) for name in names)
+    except ValueError as error:
+        raise ExportError(str(error)) from error
+    weights = {f"parser.{name}": tensor for name, tensor in under("result.", parser).items()}
+    retouch = build_retoucher(weights | means | under("result.", mouth))
+    terms = about["licence"]
+    licence = model.licence if terms in model.licence else f"{model.licence} {terms}"
+    return replace(model, retouch=retouch, licence=licence)

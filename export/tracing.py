@@ -22,6 +22,7 @@ from export.cbin import FUNCTION, OPSET, with_cbin_nodes
 
 # Shape inference reads small constants, so those stay inside the graph.
 INLINE_BYTES = 256
+ANY_SIZE = "content_encoder", "style_encoder", "generator"
 
 
 def write_graphs(model: TrainedModel, folder: Path) -> None:
@@ -30,7 +31,7 @@ def write_graphs(model: TrainedModel, folder: Path) -> None:
     side = 2 * model.network.config.min_size  # sizes that are 1, or equal, would be traced as fixed
     inputs = example_inputs(model, torch.zeros(3, side, 2 * side, 3, dtype=torch.uint8))
     for name, module in graph_modules(model).items():
-        graph = _trace(module, inputs[name], any_size=name != "reader")
+        graph = _trace(module, inputs[name], any_size=name in ANY_SIZE)
         _refer_to_weights(graph, weights)
         (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
         onnx.checker.check_model(folder / f"{name}.onnx", full_check=True)

@@ -16,7 +16,7 @@ from engine.support.arrays import Arrays
 from export.errors import ExportError
 
 # A finished frame may round the other way. Everything else is held to FP32's summation noise.
-TOLERANCES = {"frame": 1.0, "colour": 0.25}
+TOLERANCES = {"frame": 1.0, "colour": 0.25, "tint": 0.25}
 TOLERANCE = 5e-3
 
 

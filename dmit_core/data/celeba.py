@@ -36,7 +36,7 @@ COLUMNS = {
 
 def read_celeba(root: Path) -> Dataset:
     labels_file = _find_list(root, "list_attr_celeba")
-    labels, folder = _read_labels(labels_file), root / "img_align_celeba"
+    labels, folder = read_labels(labels_file, COLUMNS), root / "img_align_celeba"
     if (folder / folder.name).is_dir():  # as the CSV copies unpack
         folder /= folder.name
     rows = read_rows(_find_list(root, "list_eval_partition"))
@@ -92,9 +92,9 @@ def _read_turns(root: Path) -> dict[str, float]:
     return turns
 
 
-def _read_labels(path: Path) -> dict[str, tuple[str, ...]]:
+def read_labels(path: Path, wanted: dict[str, tuple[str, bool]]) -> dict[str, tuple[str, ...]]:
     header, *rows = _read_headed(path)
-    columns = {column: header.required_column(column) for column, _ in COLUMNS.values()}
+    columns = {column: header.required_column(column) for column, _ in wanted.values()}
     names, labels = header.column("image_id") or 0, {}
     for row in rows:
         if len(row.cells) != len(header.cells):
@@ -106,7 +106,7 @@ def _read_labels(path: Path) -> dict[str, tuple[str, ...]]:
             raise row.refuse(f"{name} is labelled twice")
         labels[name] = tuple(
             domain
-            for domain, (column, opposite) in COLUMNS.items()
+            for domain, (column, opposite) in wanted.items()
             if VALUES[row.cells[columns[column]].lower()] != opposite
         )
     return labels

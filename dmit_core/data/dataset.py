@@ -38,6 +38,8 @@ class Example:
     box: tuple[float, ...] | None = None  # x, y, width and height of the subject, in pixels
     pair: str = ""  # examples that share it show one thing in different domains
     turn: float | None = None  # of a head: 0 is frontal, 0.3 three-quarter and 0.4 profile
+    # A face's part map as a PNG file, or how the names of its separate masks begin.
+    parts: bytes | Path | None = None
 
     def read(self, side: int | None = None) -> Picture:
         """Upright RGB on white, shrunk until its shorter side is `side`."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 from dmit_core.data.captions import caption_faces, read_captioned
 from dmit_core.data.celeba import read_celeba
+from dmit_core.data.celebamask import read_celebamask
 from dmit_core.data.dataset import Dataset
 from dmit_core.data.folders import read_folders, read_pairs
 from dmit_core.data.packed import read_pack
@@ -14,7 +15,9 @@ from dmit_core.data.packed import read_pack
 
 @dataclass(frozen=True)
 class DataSettings:
-    layout: Literal["celeba", "celeba-sentences", "folders", "pairs", "captions"] = "celeba"
+    layout: Literal[
+        "celeba", "celeba-sentences", "celebamask-hq", "folders", "pairs", "captions"
+    ] = "celeba"
     domains: tuple[str, ...] = ()  # names for trainA, trainB, …, or for the halves of a pair
     lighter: str | None = None  # of a pair's domains; without it, they go from left to right
     captions: str | None = None  # a CSV file or a folder of text files, if not in the data
@@ -42,6 +45,8 @@ def _read_folder(root: Path, settings: DataSettings) -> Dataset:
             return read_celeba(root)
         case "celeba-sentences":
             return caption_faces(read_celeba(root))
+        case "celebamask-hq":
+            return read_celebamask(root)
         case "folders":
             return read_folders(root, settings.domains)
         case "pairs":

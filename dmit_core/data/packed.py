@@ -5,6 +5,7 @@ import json
 import logging
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def write_pack(data: Dataset, layout: str, path: Path, max_bytes: int) -> None:
     if data.sentences:
         embeddings = np.stack([data.embeddings[sentence] for sentence in data.sentences])
         tensors["embeddings"] = torch.from_numpy(embeddings).half()
+    if maps := [e.parts for e in data.examples if isinstance(e.parts, bytes)]:
+        tensors["parts"] = _as_tensor(b"".join(maps))
+        tensors["part_lengths"] = torch.tensor([len(file) for file in maps])
     room = max_bytes - HEADER_BYTES - 8 * len(data) - sum(t.nbytes for t in tensors.values())
     few = data.sample(SAMPLED_PICTURES)
     for quality in QUALITIES:
@@ -60,6 +64,10 @@ def read_pack(path: Path, layout: str) -> Dataset:
         Example(name, file.numpy().tobytes(), part, tuple(domains), tuple(texts), pair=pair, turn=t)
         for (name, part, domains, texts, pair, t), file in zip(records, files, strict=True)
     ]
+    if "parts" in tensors:
+        maps = tensors["parts"].split(tensors["part_lengths"].tolist())
+        pairs = zip(examples, maps, strict=True)
+        examples = [replace(example, parts=file.numpy().tobytes()) for example, file in pairs]
     size = tuple(about["exact_size"]) if about["exact_size"] else None
     backbone = {name: weight.float() for name, weight in under("backbone.", tensors).items()}
     data = Dataset(examples, about["groups"], size, backbone=backbone or None)

@@ -44,16 +44,18 @@ def vary(picture: Picture, rng: np.random.Generator) -> Picture:
         picture = np.asarray(cv2.flip(picture, 1))
     if rng.random() < 0.25:
         picture = np.asarray(cv2.GaussianBlur(picture, (5, 5), rng.uniform(0.4, 1.3)))
-    if rng.random() < 0.5:
-        gamma = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3))
-        white = 255 * min(1, np.exp(rng.normal(-0.15, 0.3)))
-        curve = white * np.linspace(0, 1, 256)[:, None, None] ** gamma
-        picture = np.asarray(cv2.LUT(picture, curve.astype(np.uint8)))
-    return picture
+    return relight(picture, rng) if rng.random() < 0.5 else picture
 
 
-def add_grain(picture: Picture, rng: np.random.Generator) -> Picture:
-    grain = rng.uniform(1, 4) * rng.standard_normal((*picture.shape[:2], 1), np.float32)
+def relight(picture: Picture, rng: np.random.Generator, spread: float = 0.15) -> Picture:
+    gamma = np.exp(rng.normal(0, spread) + rng.normal(0, 0.04, 3))
+    white = 255 * min(1, np.exp(rng.normal(-0.15, 0.3)))
+    curve = white * np.linspace(0, 1, 256)[:, None, None] ** gamma
+    return np.asarray(cv2.LUT(picture, curve.astype(np.uint8)))
+
+
+def add_grain(picture: Picture, rng: np.random.Generator, most: float = 4) -> Picture:
+    grain = rng.uniform(1, most) * rng.standard_normal((*picture.shape[:2], 1), np.float32)
     return np.asarray((picture + grain).round().clip(0, 255), np.uint8)
 
 

@@ -3,11 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from dmit_core.training.colour_code import tint
-from dmit_core.training.face_critic import Part
-
 PLAIN_SLOPE = 0.05
-EYES, CHEEKS = Part((7, 10), (5, 11)), Part((9, 11), (5, 11))
 
 
 def _detail(source: Tensor, fake: Tensor) -> Tensor:
@@ -26,18 +22,4 @@ def _smoothness(source: Tensor, fake: Tensor) -> Tensor:
     return (plain * _slopes(change)).mean()
 
 
-def _complexion(source: Tensor, fake: Tensor) -> Tensor:
-    return CHEEKS.cut(fake - source).mean((2, 3)).abs().mean()
-
-
-def _eye_colour(source: Tensor, fake: Tensor) -> Tensor:
-    squares = tint(EYES.cut(fake - source)).square().mean((1, 2, 3))
-    return (squares + 1e-6).sqrt().mean()
-
-
-LIKENESS = {
-    "detail": _detail,
-    "smoothness": _smoothness,
-    "complexion": _complexion,
-    "eye_colour": _eye_colour,
-}
+LIKENESS = {"detail": _detail, "smoothness": _smoothness}

@@ -9,7 +9,6 @@ from dmit_core.networks import DMIT, Edit
 from dmit_core.training.batches import Batch
 from dmit_core.training.colour_code import ColourCode, colour_on_white, tint
 from dmit_core.training.critics import Terms, frozen, mean_where, shifted
-from dmit_core.training.hair import HairShade
 from dmit_core.training.likeness import LIKENESS
 from dmit_core.training.recipe import TranslatorRecipe
 
@@ -41,8 +40,7 @@ class Objective(nn.Module):
             ContentDiscriminator(recipe.network) if "content_adversarial" in self.used else None
         )
         self.critic_shift = recipe.critic_shift
-        self.hair = HairShade() if "hair_shade" in self.used else None
-        self.colour_code = ColourCode() if "style_colour" in self.used and not self.hair else None
+        self.colour_code = ColourCode() if "style_colour" in self.used else None
 
     def forward(self, batch: Batch, noise: Tensor) -> Terms:
         """`noise` is (NOISES, translations, style_dim), from N(0, 1)."""
@@ -97,9 +95,6 @@ class Objective(nn.Module):
         if self.critic_shift:
             real, shown = shifted([real, fake], self.critic_shift)
         terms |= self.critic(batch._replace(real=real, answered=borrowed), shown)
-        if self.hair is not None:
-            levels = self.critic.get_submodule("features")(batch.source)
-            terms |= self.hair(batch, levels, encoded, fake, styles)
         if self.colour_code is not None:
             centre, spread = self.model.style_encoder(batch.real)
             style = _sample(centre.float(), spread.float(), noise[3])

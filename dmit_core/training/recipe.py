@@ -12,6 +12,7 @@ from dmit_core.data.layouts import DataSettings
 from dmit_core.schema import build
 
 RECIPES = Path(__file__).parent.parent / "recipes"
+STAGES = "reader", "translator", "parser", "lips", "mouth"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class LossWeights:
     paired: float = 0.0  # L1 to the right answer, where there is one
     tint: float = 0.0  # the same for hue alone, which is a small part of that distance
     background: float = 0.0  # what is white in the right answer is white in every style
-    style_colour: float = 0.0  # ties the style to the colour of hair, or of a subject on white
+    style_colour: float = 0.0  # ties the style to the colour of a subject on white
     # With the feature critic only:
     attribute: float = 0.0
     paired_features: float = 0.0
@@ -40,10 +41,6 @@ class LossWeights:
     mouth: float = 0.0  # these three are adversarial, each on one part as a whole
     face: float = 0.0
     head: float = 0.0
-    hair_shade: float = 0.0  # L1 to the shade that the style asks for
-    hair_spill: float = 0.0  # with it: L1 to the source where a new colour meets no hair
-    eye_colour: float = 0.0  # the change of hue around the eyes, where a speck is seen at once
-    complexion: float = 0.0  # L1 between the cheeks' mean colour before and after
     # With an editing generator only:
     colour: float = 0.0
     mask_range: float = 0.0
@@ -139,16 +136,18 @@ class Recipe:
     frame: FrameRule | None = None  # for a model with no reader; by default, at `size`
     reader: ReaderRecipe | None = None
     translator: TranslatorRecipe | None = None
+    # The stages of a face model's retouching networks.
+    parser: Schedule | None = None
+    lips: Schedule | None = None
+    mouth: Schedule | None = None
 
     def __post_init__(self) -> None:
         if self.reader and self.data.layout != "celeba":
             raise ValueError("a reader needs the celeba layout")
-        if not (self.reader or self.translator):
-            raise ValueError("it has neither a reader nor a translator")
-        finds_hair = self.translator and self.translator.critic == "features"
-        finds_hair = finds_hair and self.data.layout == "celeba"
-        if self.translator and self.translator.losses.hair_shade and not finds_hair:
-            raise ValueError("hair_shade needs the celeba layout and the feature critic")
+        if (self.parser or self.lips or self.mouth) and self.data.layout != "celebamask-hq":
+            raise ValueError("parser, lips and mouth need the celebamask-hq layout")
+        if not any(getattr(self, stage) for stage in STAGES):
+            raise ValueError(f"it has no stage: give one of {', '.join(STAGES)}")
         least = self.translator.network.min_size if self.translator else 32
         if self.translator and self.translator.losses.content_adversarial:
             network = self.translator.network  # Dc halves the content in its stem and each block

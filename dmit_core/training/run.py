@@ -11,6 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from dmit_core.checkpoint import (
+    LIPS_FILE,
+    MOUTH_FILE,
+    PARSER_FILE,
     READER_FILE,
     TRANSLATOR_FILE,
     WEIGHTS_FILE,
@@ -19,20 +22,33 @@ from dmit_core.checkpoint import (
     under,
 )
 from dmit_core.config import FrameRule
+from dmit_core.data.celebamask import merge_masks
 from dmit_core.data.dataset import Dataset
 from dmit_core.data.layouts import open_data
 from dmit_core.faces import FACE_BOX, LANDMARKS
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from dmit_core.training import loop
+from dmit_core.training.faces.reader_stage import ReaderStage
 from dmit_core.training.machine import Machine
-from dmit_core.training.reader_stage import ReaderStage
 from dmit_core.training.recipe import Recipe, Schedule
+from dmit_core.training.retouch.lips_stage import LipsStage
+from dmit_core.training.retouch.means import measured_expression
+from dmit_core.training.retouch.mouth_stage import MouthStage
+from dmit_core.training.retouch.parser_stage import ParserStage
 from dmit_core.training.sentences import fit_encoding
 from dmit_core.training.stage import Stage
 from dmit_core.training.translator import TranslatorStage
 
 log = logging.getLogger(__name__)
+
+# How the names of each stage's weights begin in a bundle. The translator's have no prefix.
+PREFIXES = {
+    READER_FILE: "reader.",
+    PARSER_FILE: "retouch.parser.",
+    LIPS_FILE: "retouch.expression.tracer.",
+    MOUTH_FILE: "retouch.",
+}
 
 
 @dataclass(frozen=True)
@@ -55,19 +71,33 @@ class Run:
         held_out = sum(example.partition != "train" for example in everything.examples)
         domains = ", ".join(data.domains) or f"{len(data.sentences)} sentences"
         log.info("%d pictures of %s; %d more are held out", len(data), domains, held_out)
-        if recipe.reader and only != "translator":
+        if recipe.reader and only in (None, "reader"):
             torch.manual_seed(recipe.reader.seed)
             reader = ReaderStage(data, recipe.reader, recipe.size, self.machine)
             details = {"landmarks": LANDMARKS, "box": FACE_BOX}
             if not self._train(reader, recipe.reader, READER_FILE, data, details):
                 return False
-        if recipe.translator and only != "reader":
+        if recipe.translator and only in (None, "translator"):
             text = None if data.groups else self._text_encoding(data)
             torch.manual_seed(recipe.translator.seed)
             stage = TranslatorStage(data, recipe, self.machine, text)
             frame = None if recipe.reader else asdict(recipe.frame or FrameRule(recipe.size))
             about = {"frame": frame, "text": text and asdict(text), "data": asdict(recipe.data)}
-            return self._train(stage, stage.recipe, TRANSLATOR_FILE, data, about)
+            if not self._train(stage, stage.recipe, TRANSLATOR_FILE, data, about):
+                return False
+        return recipe.data.layout != "celebamask-hq" or self._retouch(merge_masks(data), only)
+
+    def _retouch(self, faces: Dataset, only: str | None) -> bool:
+        def mouth(faces: Dataset, schedule: Schedule, machine: Machine) -> Stage:
+            return MouthStage(faces, schedule, machine, measured_expression(self.folder, faces))
+
+        stages = {PARSER_FILE: ParserStage, LIPS_FILE: LipsStage, MOUTH_FILE: mouth}
+        for file, build_stage in stages.items():
+            if (schedule := getattr(self.recipe, name := Path(file).stem)) and only in (None, name):
+                torch.manual_seed(schedule.seed)
+                stage = build_stage(faces, schedule, self.machine)
+                if not self._train(stage, schedule, file, faces, {}):
+                    return False
         return True
 
     def _train(
@@ -110,6 +140,6 @@ def _read_origin(folder: Path, name: str) -> Tensors:
         weights = load_file(folder / WEIGHTS_FILE)
     except SafetensorError as error:
         raise ValueError(f"{folder / WEIGHTS_FILE} is damaged: {error}") from error
-    model = {key: weight for key, weight in weights.items() if not key.startswith("reader.")}
-    chosen = under("reader.", weights) if name == READER_FILE else model
+    model = {k: v for k, v in weights.items() if not k.startswith(tuple(PREFIXES.values()))}
+    chosen = under(PREFIXES[name], weights) if name in PREFIXES else model
     return {f"result.{key}": weight for key, weight in chosen.items()}

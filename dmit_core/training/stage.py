@@ -33,9 +33,12 @@ class Stage(nn.Module, ABC):
     def losses(self, batch: Any) -> Tensors:
         """Weighted. A step descends their sum."""
 
-    @abstractmethod
     def start_from(self, tensors: Tensors, source: Path) -> None:
         """Take over the weights of another run."""
+        try:
+            self.result.load_state_dict(under("result.", tensors))
+        except RuntimeError as error:
+            raise ValueError(f"{source} holds another network than the recipe's") from error
 
     def preview(self) -> Picture | None:
         return None

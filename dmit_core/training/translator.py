@@ -18,8 +18,8 @@ from dmit_core.training.backbone import Backbone
 from dmit_core.training.batches import Batch, CaptionSampler, DomainSampler, Sampler
 from dmit_core.training.critics import FeatureCritic, Features, PaperCritic
 from dmit_core.training.crops import to_pictures
-from dmit_core.training.face_batches import FaceSampler
-from dmit_core.training.face_critic import FaceCritic
+from dmit_core.training.faces.critic import FaceCritic
+from dmit_core.training.faces.sampler import FaceSampler
 from dmit_core.training.machine import Machine
 from dmit_core.training.objective import NOISES, Objective
 from dmit_core.training.recipe import Recipe
@@ -32,7 +32,9 @@ log = logging.getLogger(__name__)
 
 PREVIEW_ROWS, PREVIEW_STYLES = 8, 3
 CLASSIFIERS = "critic.classifiers."
-UNWEIGHTED = "stay", "critic", "content_critic", "hair_finder"
+UNWEIGHTED = "stay", "critic", "content_critic"
+# Checkpoints may hold these, which only served losses that no longer exist.
+RETIRED = "objective.hair.", "objective.colour_code.inverse"
 
 
 class TranslatorStage(Stage):
@@ -122,6 +124,15 @@ class TranslatorStage(Stage):
         weights: Tensors = dict(self.objective.model.named_parameters())
         weights |= under("model.", self.spectral("model."))
         torch._foreach_lerp_(list(self.result.parameters()), list(weights.values()), rate)
+
+    def restore(self, tensors: Tensors) -> None:
+        kept = {k: v for k, v in tensors.items() if not k.startswith(RETIRED)}
+        # The hair finder's moments came last among the discriminators'.
+        count = len(self.optimisers[1].param_groups[0]["params"])
+        for key in under("optimiser1.", tensors):
+            if int(key.split(".")[0]) >= count:
+                del kept[f"optimiser1.{key}"]
+        super().restore(kept)
 
     def start_from(self, tensors: Tensors, source: Path) -> None:
         """Layers that take the domain start anew if it has another size."""

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from dmit_core.config import FrameRule
+from dmit_core.faces import View
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
+from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Task
 from engine.errors import BundleError, UsageError, one_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 is the same without `retouch`
 MANIFEST_FILE, WEIGHTS_FILE = "manifest.json", "weights.safetensors"
 RANGES_FILE = "int8.json"
 BUNDLED_MODELS = Path(__file__).parents[1] / "models"
@@ -35,6 +37,21 @@ class FaceLayout:
     def __post_init__(self) -> None:
         if [len(point) for point in self.landmarks] != [2] * 5 or len(self.box) != 4:
             raise ValueError("a face has five landmarks of two numbers, and a box of four")
+
+
+@dataclass(frozen=True)
+class RetouchLayout:
+    """What a face model's retouching graphs see, and what they do in the generator's place."""
+
+    views: dict[str, View]  # by graph
+    groups: dict[str, str]  # the graph that edits each of these groups
+    detail_from: float  # the side of a face's crop, in the picture's pixels, that needs `detail`
+
+    def __post_init__(self) -> None:
+        if self.views.keys() != {"dye", "expression", "detail"}:
+            raise ValueError("retouching needs a view for dye, expression and detail")
+        if sorted(self.groups.values()) != ["dye", "expression"]:
+            raise ValueError("retouching needs one group for dye, and one for expression")
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,7 @@ class Manifest:
     text: TextEncoding | None = None
     int8: Int8Check | None = None
     caveats: dict[str, str] = field(default_factory=dict)  # of the domains that work badly
+    retouch: RetouchLayout | None = None
 
     def __post_init__(self) -> None:
         for name in ("domain_dim", "style_dim", "size", "size_multiple", "min_size"):
@@ -77,6 +95,8 @@ class Manifest:
             raise ValueError("a domain is named twice")
         if unknown := self.caveats.keys() - set(self.domains):
             raise ValueError(f"there is a caveat on {min(unknown)!r}, which is not a domain")
+        if self.retouch and not (self.face and self.retouch.groups.keys() <= self.groups.keys()):
+            raise ValueError("retouching needs a face model that has its groups")
         if self.text and len(self.text.projection) != self.domain_dim:
             raise ValueError(f"the text projection does not give {self.domain_dim} numbers")
 
@@ -85,8 +105,19 @@ class Manifest:
         return [domain for group in self.groups.values() for domain in group]
 
     @property
+    def tasks(self) -> list[Task]:
+        reading = [Task.READ] if self.face else []
+        return [*reading, *DMIT_TASKS, *(RETOUCH_TASKS if self.retouch else ())]
+
+    def usual_size(self, task: Task) -> tuple[int, int]:
+        """The width and height of the task's image. Only `DMIT_TASKS` take any other."""
+        view = self.retouch and self.retouch.views.get(task.name.lower())
+        return view.size if view else (self.size, self.size)
+
+    @property
     def files(self) -> list[str]:
         graphs = ["content_encoder", "style_encoder", "generator"] + ["reader"] * bool(self.face)
+        graphs += [task.name.lower() for task in RETOUCH_TASKS if self.retouch]
         ranges = [RANGES_FILE] if self.int8 else []
         return [WEIGHTS_FILE, *(f"{graph}.onnx" for graph in graphs), *ranges]
 
@@ -112,9 +143,9 @@ def open_bundle(model: str | Path) -> Bundle:
     name = MANIFEST_FILE
     try:
         identity, fields = _sha256(folder / name), json.loads((folder / name).read_bytes())
-        if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
+        if (version := fields.pop("format_version", None)) not in (1, FORMAT_VERSION):
             raise BundleError(
-                f"bundle {folder} has format {version!r}; this release reads {FORMAT_VERSION}"
+                f"bundle {folder} has format {version!r}; this release reads 1 and {FORMAT_VERSION}"
             )
         checksums = fields.pop("sha256", {})
         manifest = build(Manifest, fields)

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from engine.bundle.tasks import Task
+from dmit_core.retouch.maps import Retouch
+from dmit_core.retouch.model import Retoucher
+from engine.bundle.signature import last_graph
+from engine.bundle.tasks import RETOUCH_TASKS, Task
 from engine.bundle.trained import TrainedModel
 
 Tensors = dict[str, Tensor]
@@ -91,6 +94,47 @@ class ReaderGraph(nn.Module):
         return {"present": attributes.sigmoid(), "pose": pose, "face": face.sigmoid()}
 
 
+class RetouchGraph(nn.Module):
+    def __init__(self, retouch: Retoucher) -> None:
+        super().__init__()
+        self.retouch = retouch
+
+
+class BoundsGraph(RetouchGraph):
+    def forward(self, image: Tensor, amounts: Tensor) -> Tensors:
+        return {"bounds": self.retouch.bound(_to_shares(image), amounts)}
+
+
+class DyeGraph(RetouchGraph):
+    def forward(self, image: Tensor, amounts: Tensor, style: Tensor) -> Tensors:
+        return _layers(self.retouch.dye_hair(_to_shares(image), amounts, style))
+
+
+class ExpressionGraph(RetouchGraph):
+    def forward(self, image: Tensor, amounts: Tensor, present: Tensor, still: Tensor) -> Tensors:
+        return _layers(self.retouch.express(_to_shares(image), amounts, present, still))
+
+
+class DetailGraph(RetouchGraph):
+    def forward(self, image: Tensor, guide: Tensor) -> Tensors:
+        return _layers(self.retouch.refine(_to_shares(image), guide))
+
+
+RETOUCH_GRAPHS = dict(
+    zip(RETOUCH_TASKS, (BoundsGraph, DyeGraph, ExpressionGraph, DetailGraph), strict=True)
+)
+
+
+def _to_shares(image: Tensor) -> Tensor:
+    return image.float().permute(0, 3, 1, 2) / 255
+
+
+def _layers(edit: Retouch) -> Tensors:
+    """Channels first, as the engine works on them."""
+    layers = edit._replace(tint=255 * edit.tint, correction=None)._asdict()
+    return {name: maps for name, maps in layers.items() if maps is not None}
+
+
 def graph_modules(model: TrainedModel) -> dict[str, nn.Module]:
     modules: dict[str, nn.Module] = {
         "content_encoder": ContentGraph(model),
@@ -99,14 +143,14 @@ def graph_modules(model: TrainedModel) -> dict[str, nn.Module]:
     }
     if model.reader:
         modules["reader"] = ReaderGraph(model.reader)
+    if model.retouch:
+        modules |= {last_graph(task): kind(model.retouch) for task, kind in RETOUCH_GRAPHS.items()}
     return {name: module.eval() for name, module in modules.items()}
 
 
 def task_modules(model: TrainedModel) -> dict[Task, nn.Module]:
     graphs = graph_modules(model)
-    reading = {Task.READ: graphs["reader"]} if model.reader else {}
-    return reading | {
-        Task.STYLE: graphs["style_encoder"],
+    return {task: graphs[last_graph(task)] for task in model.manifest().tasks} | {
         Task.FRAME: TranslationGraph(model, frame=True).eval(),
         Task.LAYERS: TranslationGraph(model, frame=False).eval(),
     }
@@ -117,12 +161,8 @@ def task_inputs(model: TrainedModel, image: Tensor) -> dict[Task, Tensors]:
     inputs = example_inputs(model, image)
     generating = inputs["generator"] | {"image": image}
     del generating["content"]
-    return {
-        Task.READ: inputs["reader"],
-        Task.STYLE: inputs["style_encoder"],
-        Task.FRAME: generating,
-        Task.LAYERS: generating,
-    }
+    given = {task: inputs[last_graph(task)] for task in model.manifest().tasks}
+    return given | {Task.FRAME: generating, Task.LAYERS: generating}
 
 
 def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:
@@ -135,10 +175,26 @@ def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:
     }
     if config.edits:
         generating |= {"image": image, "present": present.clone()}
-    crop = nn.functional.interpolate(image.permute(0, 3, 1, 2), (model.size, model.size))
-    return {
+
+    def sized(task: Task) -> Tensors:
+        size = model.manifest().usual_size(task)[::-1]
+        view = nn.functional.interpolate(image.permute(0, 3, 1, 2), size)
+        return {"image": view.permute(0, 2, 3, 1).contiguous()}
+
+    inputs = {
         "content_encoder": {"image": image},
         "style_encoder": {"image": image},
         "generator": generating,
-        "reader": {"image": crop.permute(0, 2, 3, 1).contiguous()},
+        "reader": sized(Task.READ),
     }
+    if model.retouch:
+        asked, still = {"amounts": domain.clone()}, torch.ones(len(image), 1)
+        smiling = sized(Task.EXPRESSION) | asked | {"present": present.clone(), "still": still}
+        guide = ExpressionGraph(model.retouch)(**smiling)["guide"]
+        inputs |= {
+            "bounds": sized(Task.BOUNDS) | asked,
+            "dye": sized(Task.DYE) | asked | {"style": generating["style"]},
+            "expression": smiling,
+            "detail": sized(Task.DETAIL) | {"guide": guide},
+        }
+    return inputs

@@ -3,7 +3,7 @@
 import onnx
 
 from engine.bundle.format import Bundle
-from engine.bundle.tasks import Layout, Layouts, Task
+from engine.bundle.tasks import RETOUCH_TASKS, Layout, Layouts, Task
 from engine.errors import BundleError
 
 
@@ -24,6 +24,8 @@ class Signature:
 
 def last_graph(task: Task) -> str:
     """The name of the bundle's graph that gives the task's outputs."""
+    if task in RETOUCH_TASKS:
+        return task.name.lower()
     return {Task.READ: "reader", Task.STYLE: "style_encoder"}.get(task, "generator")
 
 

@@ -14,6 +14,14 @@ class Task(Enum):
     STYLE = "image → style, log_variance"
     FRAME = "image, domain, style[, present] → frame"
     LAYERS = "image, domain, style[, present] → colour[, mask, flow]"
+    BOUNDS = "image, amounts → bounds"
+    DYE = "image, amounts, style → tint, cover"
+    EXPRESSION = "image, amounts, present, still → tint, cover, flow, guide"
+    DETAIL = "image, guide → tint"
+
+
+DMIT_TASKS = Task.STYLE, Task.FRAME, Task.LAYERS  # they take any size, and have the fused norm
+RETOUCH_TASKS = Task.BOUNDS, Task.DYE, Task.EXPRESSION, Task.DETAIL
 
 
 Part = Literal["whole", "content", "generator"]  # of a task that generates

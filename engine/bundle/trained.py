@@ -2,21 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from dmit_core.checkpoint import under
 from dmit_core.config import FrameRule, NetworkConfig
 from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
+from dmit_core.retouch.detail import MOUTH
+from dmit_core.retouch.dye import HEAD
+from dmit_core.retouch.lips import LOWER_FACE
+from dmit_core.retouch.model import Retoucher
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
-from engine.bundle.format import WEIGHTS_FILE, Bundle, FaceLayout, Int8Check, Manifest, Ranges
+from engine.bundle.format import (
+    WEIGHTS_FILE,
+    Bundle,
+    FaceLayout,
+    Int8Check,
+    Manifest,
+    Ranges,
+    RetouchLayout,
+)
 from engine.errors import BundleError, one_line
 
+Network = TypeVar("Network", bound=nn.Module)
+
 NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."
+RETOUCH_LAYOUT = RetouchLayout(
+    {"dye": HEAD, "expression": LOWER_FACE, "detail": MOUTH},
+    {"hair": "dye", "expression": "expression"},
+    detail_from=300.0,
+)
 
 
 @dataclass(frozen=True)
@@ -32,10 +51,13 @@ class TrainedModel:
     int8: Int8Check | None = None
     ranges: Ranges = field(default_factory=dict)
     caveats: dict[str, str] = field(default_factory=dict)
+    retouch: Retoucher | None = None
 
     def weights(self) -> dict[str, Tensor]:
         reader = self.reader.state_dict(prefix="reader.") if self.reader else {}
-        return {k: v.contiguous() for k, v in (self.network.state_dict() | reader).items()}
+        retouch = self.retouch.state_dict(prefix="retouch.") if self.retouch else {}
+        weights = self.network.state_dict() | reader | retouch
+        return {name: tensor.contiguous() for name, tensor in weights.items()}
 
     def manifest(self) -> Manifest:
         config = self.network.config
@@ -54,28 +76,34 @@ class TrainedModel:
             text=self.text,
             int8=self.int8,
             caveats=self.caveats,
+            retouch=RETOUCH_LAYOUT if self.retouch else None,
         )
 
 
 def build_network(config: NetworkConfig, weights: Mapping[str, Tensor]) -> DMIT:
-    network = DMIT(config).eval().requires_grad_(False)
+    return _loaded(DMIT(config), weights)
+
+
+def _loaded(network: Network, weights: Mapping[str, Tensor]) -> Network:
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
         raise BundleError(f"the weights do not fit the network: {one_line(error)}") from error
-    return network
+    return network.eval().requires_grad_(False)
 
 
 def build_reader(config: dict[str, Any], weights: Mapping[str, Tensor]) -> FaceReader:
-    reader = FaceReader(**config).eval().requires_grad_(False)
-    reader.load_state_dict(weights)
-    return reader
+    return _loaded(FaceReader(**config), weights)
+
+
+def build_retoucher(weights: Mapping[str, Tensor]) -> Retoucher:
+    return _loaded(Retoucher(), weights)
 
 
 def read_bundle(bundle: Bundle) -> TrainedModel:
     manifest, face = bundle.manifest, bundle.manifest.face
     tensors = load_file(bundle.folder / WEIGHTS_FILE)
-    weights = {name: tensor for name, tensor in tensors.items() if not name.startswith("reader.")}
+    weights = {k: v for k, v in tensors.items() if not k.startswith(("reader.", "retouch."))}
     network = build_network(build(NetworkConfig, manifest.network), weights)
     reader = build_reader(face.reader, under("reader.", tensors)) if face else None
     return TrainedModel(
@@ -90,4 +118,5 @@ def read_bundle(bundle: Bundle) -> TrainedModel:
         manifest.int8,
         bundle.ranges,
         manifest.caveats,
+        build_retoucher(under("retouch.", tensors)) if manifest.retouch else None,
     )

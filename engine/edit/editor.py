@@ -1,8 +1,7 @@
 """Edits patches of a batch, faces or whole frames: crop, generate, smooth and composite."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -12,10 +11,10 @@ from engine.bundle.tasks import Task
 from engine.edit.domains import group_matrix, settle_present
 from engine.edit.networks import Networks
 from engine.edit.overlays import face_overlay, faded, frame_overlay, measure
-from engine.edit.request import Request
+from engine.edit.patch import OBSERVE, SMOOTH, Check, Patch, Turn, parts_of, steps_of
+from engine.edit.retouch import STAGES, Retoucher
 from engine.edit.sharing import Tensors
-from engine.edit.smoothing import History, Smoother
-from engine.faces.finder import Face
+from engine.edit.smoothing import Smoother
 from engine.faces.placement import Placement
 from engine.faces.tone import normalise
 from engine.pixels.colours import RGB_8
@@ -25,23 +24,8 @@ from engine.support.arrays import Array
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Turns
 
-OBSERVE, SMOOTH = "observe", "smooth"  # the steps that a clip's batches pass in order
-PIXELS_AT_ONCE = 32 * 512**2  # of the networks' images; bounds the memory of a crowd or of samples
-
-Check = Callable[[], object]
-
-
-@dataclass
-class Patch:
-    """One image for the networks, on its way from a picture and back."""
-
-    row: int  # of the picture in its batch
-    request: Request
-    domain: Array
-    style: Array | None  # None to keep the picture's own
-    history: History | None  # None outside a clip
-    face: Face | None = None  # None for a whole frame
-    weight: float = 1.0
+GENERATOR = "generator"
+STEPS = steps_of([GENERATOR, *STAGES])
 
 
 def working_size(size: Size, max_size: int) -> Size:
@@ -55,22 +39,28 @@ class Editor:
     ) -> None:
         self._networks, self._pixels, self._manifest = networks, pixels, manifest
         self._stage, self._groups = stopwatch.stage, group_matrix(manifest)
+        self._retoucher = manifest.retouch and Retoucher(networks, pixels, manifest, stopwatch)
 
     def edit(self, batch: Batch, patches: Sequence[Patch], turns: Turns) -> list[Check]:
         """The patches are all faces, or all frames of one size. Call the checks afterwards."""
-        with self._stage("crop"):  # all of them, before any picture is changed
-            matrices, images = self._take(batch, patches)
-        step, checks = max(1, PIXELS_AT_ONCE // (images.shape[1] * images.shape[2])), []
-        for start in range(0, len(patches), step):
-            part = slice(start, start + step)
-            turn = partial(turns.take, again=part.stop < len(patches))
-            checks += self._edit_part(batch, patches[part], matrices[part], images[part], turn)
-        return checks
+        if not (self._retoucher and patches[0].face):
+            return self._generate(batch, patches, turns)
+        others = self._retoucher.left_over(patches)
+        checks = self._generate(batch, others, turns) if others else []
+        return checks + self._retoucher.edit(batch, patches, turns)
 
     def encode_style(self, images: Tensor) -> Array:
         styles = self._networks.run(Task.STYLE, {"image": self._padded(images)})["style"]
         self._networks.check(styles)()
         return self._pixels.download(styles)().copy()
+
+    def _generate(self, batch: Batch, patches: Sequence[Patch], turns: Turns) -> list[Check]:
+        with self._stage("crop"):  # all of them, before any picture is changed
+            matrices, images = self._take(batch, patches)
+        checks = []
+        for part, turn in parts_of(images, turns, GENERATOR):
+            checks += self._edit_part(batch, patches[part], matrices[part], images[part], turn)
+        return checks
 
     def _take(self, batch: Batch, patches: Sequence[Patch]) -> tuple[list[Array], Tensor]:
         """The maps from the networks' images onto their pictures, and those images."""
@@ -87,12 +77,12 @@ class Editor:
         patches: Sequence[Patch],
         matrices: list[Array],
         images: Tensor,
-        turn: Callable[[str], AbstractContextManager[None]],
+        turn: Turn,
     ) -> list[Check]:
         pixels, rows, (height, width) = self._pixels, [p.row for p in patches], images.shape[1:3]
         is_face, picture = patches[0].face is not None, batch.pictures[0]
         is_whole_size = not is_face and (width, height) == picture.size
-        histories = [patch.history for patch in patches if patch.history]
+        histories = [p.histories[GENERATOR] for p in patches if p.histories is not None]
         task = self._task(patches, is_whole_size and not picture.colours.is_deep)
         is_finished = task is Task.FRAME and picture.colours is RGB_8 and not histories
         # A clip's repeated frame is computed as its neighbours are, or it could flicker.
@@ -119,10 +109,16 @@ class Editor:
             with self._stage("composite"):
                 batch.replace(rows, layers["frame"])
             return checks
+        bounds = None
+        if is_face and self._retoucher:
+            asked = {"amounts": self._table([patch.domain for patch in patches])}
+            bounds = self._networks.run(Task.BOUNDS, inputs | asked)["bounds"]
         strengths = self._column([patch.request.strength for patch in patches])
         with turn(SMOOTH) if smoother else nullcontext(), self._stage("smooth"):
             smooth = smoother.maps if smoother else lambda _, values: values
-            change = measure(pixels, maps, layers, strengths, smooth, is_face=is_face, tone=tone)
+            change = measure(
+                pixels, maps, layers, strengths, smooth, is_face=is_face, tone=tone, bounds=bounds
+            )
         with self._stage("composite"):
             if any(patch.weight < 1 for patch in patches):
                 change = faded(pixels, maps, change, self._column([p.weight for p in patches]))
@@ -164,7 +160,10 @@ class Editor:
         present = 0 * domain
         if reading is not None:
             present = settle_present(reading, domain, self._pixels.upload(self._groups))
-            domain = domain + self._table([p.request.domain.kept for p in patches]) * present
+            kept = np.array([patch.request.domain.kept for patch in patches])
+            if self._retoucher and patches[0].face:
+                kept = np.where(self._retoucher.others, kept, 1)
+            domain = domain + self._table(list(kept)) * present
         inputs = {"domain": domain, "style": style}
         return inputs | {"present": present} if self._manifest.edits else inputs
 

@@ -36,11 +36,14 @@ def measure(
     *,
     is_face: bool,
     tone: Tone | None = None,
+    bounds: Tensor | None = None,
 ) -> Change:
     """What the layers do to `maps`. With a tone, the tint is in the light that was shown."""
     weight, flow, warped = strengths, None, maps
     if is_face:
         weight = weight * pixels.upload(_feather(maps.shape[2]))
+    if bounds is not None:
+        weight = weight * bounds
     if "flow" in layers:
         flow = weight * pixels.to_maps(layers["flow"])
         if is_face:
@@ -72,6 +75,21 @@ def face_overlay(pixels: Pixels, change: Change, tone: Tone | None = None) -> Ov
     cover = ((thickness - THIN_LEVELS) / (THICK_LEVELS - THIN_LEVELS)).clip(0, 1)
     tint = tone.restore(change.tint) if tone else change.tint
     return Overlay(tint + cover * change.warped, cover, change.flow)
+
+
+def retouch_overlay(
+    pixels: Pixels,
+    maps: Tensor,
+    tone: Tone | None,
+    tint: Tensor,
+    cover: Tensor | None = None,
+    flow: Tensor | None = None,
+) -> Overlay:
+    """From the layers of a retouching graph, which says itself how much detail is covered."""
+    paint = tone.restore(tint) if tone else tint
+    if cover is not None:
+        paint = paint + cover * (maps if flow is None else pixels.warp(maps, flow))
+    return Overlay(paint, cover, flow)
 
 
 def frame_overlay(change: Change, keeps_detail: bool) -> Overlay:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from engine.edit.batching import Frame, batches, read_frames
-from engine.edit.editor import OBSERVE, SMOOTH, Editor, Patch
+from engine.edit.editor import STEPS, Editor
+from engine.edit.patch import Patch
 from engine.edit.request import Request
-from engine.edit.smoothing import History
+from engine.edit.smoothing import Histories, History
 from engine.faces.finder import FaceModel, Finder
 from engine.faces.locate import Locator
 from engine.faces.track import Sighting, Track
@@ -45,8 +46,8 @@ class Pipeline:
     def __post_init__(self) -> None:
         self._locator = Locator(self.temporal)
         # By sample. A face's smoothing is forgotten with its track.
-        self._scene: defaultdict[int, History] = defaultdict(History)
-        self._histories: WeakKeyDictionary[Track, defaultdict[int, History]] = WeakKeyDictionary()
+        self._scene: dict[int, Histories] = {}
+        self._histories: WeakKeyDictionary[Track, dict[int, Histories]] = WeakKeyDictionary()
 
     def run(self, images: Iterable[object]) -> Generator[Translation, None, None]:
         """The source is read in the caller's thread. Each batch is edited in a thread of ours."""
@@ -56,7 +57,7 @@ class Pipeline:
         )
         failures: list[Exception] = []
         pending: deque[Future[list[Translation]]] = deque()
-        steps, turns = (LOCATE, OBSERVE, SMOOTH) if self.temporal else (), None
+        steps, turns = (LOCATE, *STEPS) if self.temporal else (), None
         with Workers() as workers, ThreadPoolExecutor(self.ahead + 1) as threads:
             for batch in batches(frames, self.batch, self.pixels.batch_pixels, failures.append):
                 is_first, turns = turns is None, Turns(steps, turns)
@@ -109,7 +110,7 @@ class Pipeline:
                     history, (_, domain, style) = self._history(sighting, sample), edits[sample]
                     if request.strength and weight:
                         row = number * samples + sample
-                        runs[history].append(
+                        runs[id(history)].append(
                             Patch(row, request, domain, style, history, face, weight)
                         )
         return [patch for run in runs.values() for patch in run]
@@ -132,9 +133,8 @@ class Pipeline:
         given = [frame.given for frame in frames if frame.given is not None]
         return self._locator.locate(finder, given or None, [f.request.select for f in frames])
 
-    def _history(self, sighting: Sighting | None, sample: int) -> History | None:
+    def _history(self, sighting: Sighting | None, sample: int) -> Histories | None:
         if not self.temporal:
             return None
-        if sighting is None:
-            return self._scene[sample]
-        return self._histories.setdefault(sighting.track, defaultdict(History))[sample]
+        samples = self._histories.setdefault(sighting.track, {}) if sighting else self._scene
+        return samples.setdefault(sample, defaultdict(History))

@@ -4,6 +4,7 @@ The network answers noise in one place with a change everywhere, through its nor
 follows the network at once where the picture moved, and only slowly where it did not.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, groupby, pairwise
 
@@ -24,6 +25,9 @@ class History:
     def __init__(self) -> None:
         self.purpose: object = None
         self.last: dict[str, Tensor] = {}
+
+
+Histories = defaultdict[str, History]  # one for each stage of an edit
 
 
 class Smoother:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dmit_core.faces import View
 from engine.bundle import FaceLayout
 from engine.pixels.geometry import Size
 from engine.support.arrays import Array
@@ -69,8 +70,14 @@ class Placement:
 
     def matrix(self, size: int) -> Array:
         """The 3×3 map from the pixels of a crop of that size to the picture's."""
-        step = self.span / size
-        origin = self.centre - step * (size - 1) * CENTRE
+        return self._matrix(0j, size)
+
+    def view_matrix(self, view: View) -> Array:
+        return self._matrix(complex(view.left, view.top), view.scale)
+
+    def _matrix(self, corner: complex, scale: float) -> Array:
+        step = self.span / scale
+        origin = self.centre + self.span * (corner - CENTRE) + step * CENTRE
         return np.array(
             [[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag], [0, 0, 1]]
         )

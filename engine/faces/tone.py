@@ -43,6 +43,15 @@ class Tone(NamedTuple):
 
 def normalise(pixels: Pixels, crops: Tensor) -> tuple[Tensor, Tone | None]:
     """The images that the networks should see. With no tone, they are the crops themselves."""
+    tone = measure_tone(pixels, crops)
+    return shown_in(pixels, crops, tone), tone
+
+
+def shown_in(pixels: Pixels, images: Tensor, tone: Tone | None) -> Tensor:
+    return pixels.to_images(tone.show(pixels.to_maps(images)), images) if tone else images
+
+
+def measure_tone(pixels: Pixels, crops: Tensor) -> Tone | None:
     step = crops.shape[1] / GRID
     rows, columns = (slice(round(s.start * step), round(s.stop * step), s.step) for s in FACE)
     face = pixels.to_maps(crops[:, rows, columns])
@@ -67,9 +76,8 @@ def normalise(pixels: Pixels, crops: Tensor) -> tuple[Tensor, Tone | None]:
     monochrome = _ramp(gain * _brightness(_mean(abs(blocks - hue * light))), MONOCHROME)
     monochrome = (monochrome + pale / 2).clip(0, 1)  # pale skin means pale lips too
     if pixels.is_known_zero(flatness + tinted + monochrome):
-        return crops, None
-    tone = Tone(gain, offset, cast, hue, monochrome)
-    return pixels.to_images(tone.show(pixels.to_maps(crops)), crops), tone
+        return None
+    return Tone(gain, offset, cast, hue, monochrome)
 
 
 def _brightness(maps: Tensor) -> Tensor:

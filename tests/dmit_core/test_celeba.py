@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dmit_core.data.celeba import read_celeba
-from dmit_core.training.reader_stage import ReaderSampler
+from dmit_core.training.faces.reader_stage import ReaderSampler
 from dmit_core.training.recipe import load_recipe
 
 LABELS = "list_attr_celeba.txt"

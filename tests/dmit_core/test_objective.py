@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from dmit_core.data.layouts import open_data
 from dmit_core.training.critics import shifted
 from dmit_core.training.crops import to_tensor
-from dmit_core.training.face_critic import PARTS
+from dmit_core.training.faces.critic import PARTS
 from dmit_core.training.objective import NOISES
 from dmit_core.training.recipe import load_recipe
 from dmit_core.training.translator import TranslatorStage
@@ -156,11 +156,8 @@ def test_a_feature_critic_and_the_generator_train_only_themselves(celeba, pairs)
     faces = trained_by_each_term(*build("faces", celeba)[:2])
     assert faces["critic"] == {"critic"}
     assert faces["adversarial"] == faces["attribute"] == faces["stay"] == {EC, ES, G}
-    assert all(
-        faces[term] == {EC, ES, G} for term in (*PARTS, "complexion", "hair_spill", "eye_colour")
-    )
-    assert faces["variety"] == {G} and faces["hair_finder"] == {"hair"}
-    assert faces["hair_shade"] == {EC, ES, G} and faces["style_colour"] == {ES}
+    assert all(faces[term] == {EC, ES, G} for term in PARTS)
+    assert faces["variety"] == {G}
     shoes = trained_by_each_term(*build("sketches", pairs, {"translator.losses.attribute": 1})[:2])
     assert shoes["critic"] == {"critic"}
     for term in ("adversarial", "attribute", "paired", "paired_features"):

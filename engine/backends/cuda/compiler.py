@@ -73,7 +73,7 @@ class TorchCompiler:
     def _steps(self, task: Task, image: Tensor) -> set[int]:
         """The whole batch, and as many pictures as keep the bottleneck in the L2 cache."""
         count, height, width, _ = image.shape
-        if task in (Task.READ, Task.STYLE):
+        if task not in (Task.FRAME, Task.LAYERS):
             return {count}
         cache = torch.cuda.get_device_properties(image.device).L2_cache_size
         fitting = int(cache / (2 * self._bytes_a_pixel * height * width))  # a layer's two sides

@@ -13,6 +13,7 @@ from dmit_core.norm import FusedNorm, replace_norms
 from engine.backends.cuda.stem import StripConv
 from engine.backends.gpu.blocks import block_kernel, block_side
 from engine.bundle.modules import task_inputs, task_modules
+from engine.bundle.tasks import DMIT_TASKS
 from engine.bundle.trained import TrainedModel
 
 
@@ -49,7 +50,7 @@ def _reflection(conv: nn.Module) -> int:
 
 
 def make_fast(model: TrainedModel, dtype: torch.dtype) -> None:
-    """Rewrites the network in place. The reader is too small to gain, and stays as it is."""
+    """Rewrites the network in place. The reader and the retouching stay as they are."""
     network, manifest, borders = model.network, model.manifest(), _borders(model)
     generator = network.generator
     stem = next(x for x in network.content_encoder.modules() if isinstance(x, nn.Conv2d))
@@ -86,8 +87,9 @@ def _borders(model: TrainedModel) -> dict[str, int]:
     side = model.network.config.min_size
     inputs = task_inputs(model, torch.zeros(1, side, side, 3, dtype=torch.uint8))
     hooks = [layer.register_forward_hook(watch) for layer in names]
-    for task, module in task_modules(model).items():
-        module(**inputs[task])
+    modules = task_modules(model)
+    for task in DMIT_TASKS:
+        modules[task](**inputs[task])
     for hook in hooks:
         hook.remove()
     return borders

@@ -30,7 +30,7 @@ class GpuBackend(Backend):
         if precision not in ("auto", "fp16", "fp32"):
             raise BackendError(f"it has fp16 and fp32, not {precision}")
         self.precision = "fp16" if precision == "auto" else precision
-        self.signatures = {task: Signature(bundle, task) for task in tasks_of(bundle)}
+        self.signatures = {task: Signature(bundle, task) for task in bundle.manifest.tasks}
 
     @property
     def can_warp(self) -> bool:
@@ -39,10 +39,6 @@ class GpuBackend(Backend):
     @abstractmethod
     def enqueue(self, task: Task, inputs: DeviceArrays, outputs: DeviceArrays) -> None:
         """`run`, from and to the GPU's memory. The caller orders it against its own stream."""
-
-
-def tasks_of(bundle: Bundle) -> list[Task]:
-    return [task for task in Task if task is not Task.READ or bundle.manifest.face]
 
 
 def device_layout(image: Any) -> Layout:

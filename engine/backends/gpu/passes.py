@@ -17,7 +17,7 @@ from dmit_core.constants import EPSILON
 from engine.backends.gpu.blocks import block_kernel, block_side
 from engine.bundle import Bundle, Manifest
 from engine.bundle.graphs import cbin_graph, pruned_proto
-from engine.bundle.tasks import Task
+from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Task
 from engine.support.arrays import Array
 
 # These run in half precision if their feature maps, which are this many leading inputs, are half.
@@ -35,8 +35,9 @@ def gpu_graph(
     """`fuse` may replace `dmit::CBIN` nodes; those that are left become standard operators."""
     model = cbin_graph(bundle, task, image_type)
     graph = model.graph
-    half = precision == "fp16" and task is not Task.READ  # the reader is too small to gain
-    _simplify_convolutions(graph, bundle.manifest)
+    half = precision == "fp16" and task in DMIT_TASKS  # the others are small, and find positions
+    if task not in RETOUCH_TASKS:
+        _simplify_convolutions(graph, bundle.manifest)
     if half:
         _centre_picture(graph)
         _to_half(graph)

@@ -12,12 +12,12 @@ from engine.backends.libraries import openvino_core
 from engine.backends.openvino import int8
 from engine.backends.openvino.compiled_cache import cached
 from engine.bundle import Bundle
-from engine.bundle.tasks import Part, Task
+from engine.bundle.tasks import RETOUCH_TASKS, Part, Task
 from engine.errors import BackendError
 from engine.support.arrays import Arrays
 
 HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-KEPT_GRAPHS = 12
+KEPT_GRAPHS = 20
 PARALLEL_PICTURES = 16
 QUEUE_DEPTH = 4  # pictures a stream, so that none waits for Python
 LARGE_PIXELS = 512 * 512  # above it, a graph's buffers are too big to hold several times over
@@ -130,7 +130,9 @@ class OpenVinoBackend(Backend):
             self._compiled.popitem(last=False)
 
     def _open(self, key: _Key, inputs: Arrays) -> Any:
-        config: dict[str, object] = {"INFERENCE_PRECISION_HINT": HINTS[self._floats]}
+        # Retouching works out positions, which a half type could not tell apart.
+        floats = "fp32" if key.task in RETOUCH_TASKS else self._floats
+        config: dict[str, object] = {"INFERENCE_PRECISION_HINT": HINTS[floats]}
         config["ENABLE_CPU_PINNING"] = False
         if key.parallel:
             config |= {"NUM_STREAMS": str(self._streams), "PERFORMANCE_HINT": "THROUGHPUT"}
@@ -149,7 +151,8 @@ class OpenVinoBackend(Backend):
         names = _input_names(model) & inputs.keys()
         model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
         ranges = self._bundle.ranges if self.precision == "int8" else None
-        rewrite_layers(model, self._floats, ranges)
+        if key.task not in RETOUCH_TASKS:
+            rewrite_layers(model, self._floats, ranges)
         return self._core.compile_model(model, "CPU", config)
 
     def close(self) -> None:

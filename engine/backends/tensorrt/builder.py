@@ -14,7 +14,7 @@ from engine.backends.tensorrt.library import NAME, RTX, checked, logger, trt
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle
 from engine.bundle.signature import Signature
-from engine.bundle.tasks import Layouts, Task
+from engine.bundle.tasks import DMIT_TASKS, Layouts, Task
 from engine.errors import BackendError, UsageError
 
 
@@ -28,8 +28,8 @@ def why_no_plugin(spec: EngineSpec) -> str | None:
         return "TensorRT-RTX takes no plugins"
     if spec.precision != "fp16":
         return "the plugin is for fp16"
-    if spec.task == Task.READ.name:
-        return "the reader has no norm to fuse"
+    if Task[spec.task] not in DMIT_TASKS:
+        return "the graph has no norm to fuse"
     return None
 
 

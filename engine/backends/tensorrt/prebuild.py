@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.backends.gpu.backend import tasks_of
 from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.spec import FUSIONS, EngineSpec
 from engine.bundle import Bundle
-from engine.bundle.tasks import Layout, Task
+from engine.bundle.tasks import DMIT_TASKS, Layout
 from engine.errors import UsageError
 from engine.support.atomic import atomic_output
 
@@ -34,12 +33,12 @@ def engine_specs(
     width, height = size or (manifest.size, manifest.size)
     if min(width, height) < 1 or max(width, height) > MAX_SIDE:
         raise UsageError(f"the sides must be from 1 to {MAX_SIDE}, not {width} and {height}")
-    for task in tasks_of(bundle):
-        reads = task is Task.READ  # always at the model's size, and with no norm to fuse
-        sides = (manifest.size, manifest.size) if reads else (height, width)
+    for task in manifest.tasks:
+        is_fixed = task not in DMIT_TASKS  # always at one size, and with no norm to fuse
+        sides = manifest.usual_size(task)[::-1] if is_fixed else (height, width)
         image = Layout((1, *sides, 3), np.dtype(image_type))
         specs.append(
-            EngineSpec.covering(task, image, manifest, precision, "auto" if reads else fusion)
+            EngineSpec.covering(task, image, manifest, precision, "auto" if is_fixed else fusion)
         )
     return specs
 
@@ -77,8 +76,8 @@ def build_unvalidated(
 
     if not RTX:
         raise UsageError(f"{NAME} builds only for the GPU at hand: leave out --capability")
-    # The reader is built last, so that a fusion that is refused leaves nothing behind.
-    for spec in reversed(specs):
+    # Those with a fusion come first, so that one that is refused leaves nothing behind.
+    for spec in sorted(specs, key=lambda spec: spec.fusion == "auto"):
         plan, warnings = build(bundle, spec, capabilities=capabilities)
         for warning in warnings:
             log.warning("%s", warning)

@@ -15,7 +15,15 @@ from engine.support.arrays import Arrays
 LEAST_DECIBELS = 45.0
 
 # The peak in each output's PSNR: the range of its useful values. It is 1 for those not listed.
-PEAKS = {"frame": 255, "colour": 255, "flow": 16, "style": 4, "log_variance": 4}
+PEAKS = {
+    "frame": 255,
+    "colour": 255,
+    "tint": 255,
+    "flow": 16,
+    "guide": 16,
+    "style": 4,
+    "log_variance": 4,
+}
 
 
 def probes(

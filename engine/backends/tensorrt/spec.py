@@ -28,7 +28,7 @@ class EngineSpec:
         """The model's own size has an engine to itself. Others share one with their neighbours."""
         sides = image.shape[1:3]
         least = most = sides
-        if sides != (manifest.size, manifest.size):
+        if sides != manifest.usual_size(task)[::-1]:
             least = (manifest.min_size, manifest.min_size)
             most = tuple(map(size_class, sides))
         shapes = (1, *least), (largest_batch(*most), *most)

@@ -41,6 +41,7 @@ class HostBatch:
             for index in indices[row]:
                 one = Overlay(*(None if maps is None else maps[index] for maps in overlay))
                 composite(self.pictures[row], matrices[index], one, whole)
+            self.pictures[row].mip_levels.clear()
 
         self._workers.map(edit, list(indices))
 

@@ -31,7 +31,7 @@ def composite(picture: Picture, matrix: Array, overlay: Overlay, whole: bool) ->
     maps = [*paint] if cover is None else [*paint, cover[0]]
     visible = abs(paint).max(0) > FAINT_LEVELS
     if cover is not None:
-        visible |= cover[0] > FAINT_LEVELS / 255
+        visible |= abs(cover[0]) > FAINT_LEVELS / 255
     if len(outline := _outline(visible)):
         if colours is not RGB_8:
             maps = [*cv2.split(cv2.transform(cv2.merge(maps), colours.from_rgb[:, : len(maps)]))]

@@ -16,7 +16,7 @@ _INVERSE = cv2.WARP_INVERSE_MAP
 
 
 class Sampler:
-    """The picture keeps the mip levels, so take every view before the picture is edited."""
+    """The picture keeps the mip levels, until it is edited."""
 
     def __init__(self, picture: Picture) -> None:
         self.size, self._planes, self._colours = picture.size, picture.planes, picture.colours

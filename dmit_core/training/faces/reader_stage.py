@@ -1,7 +1,6 @@
 """The stage that trains the face reader. It learns alignment from crops misplaced on purpose."""
 
 import logging
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dmit_core.checkpoint import Tensors, under
+from dmit_core.checkpoint import Tensors
 from dmit_core.data.celeba import LANDMARKS_LIST
 from dmit_core.data.dataset import Dataset, Picture
 from dmit_core.reader import POSE_UNIT, FaceReader
@@ -53,12 +52,6 @@ class ReaderStage(Stage):
             "turn": 0.5 * F.mse_loss(pose[:count, 4], batch.turns) / POSE_UNIT**2,
             "face": F.binary_cross_entropy_with_logits(face[:, 0], is_face),
         }
-
-    def start_from(self, tensors: Tensors, source: Path) -> None:
-        try:
-            self.result.load_state_dict(under("result.", tensors))
-        except RuntimeError as error:
-            raise ValueError(f"{source} holds no reader like the recipe's") from error
 
 
 class ReaderSampler:

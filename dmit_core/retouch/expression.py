@@ -1,0 +1,97 @@
+"""Adds or removes a smile by moving and shading the face's own pixels. It paints only the teeth.
+
+Most of that is the mean change between real faces at rest and smiling, carried onto the traced
+mouth. A small network then fits it to the face.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dmit_core.retouch.fitter import Fitter
+from dmit_core.retouch.lips import Heatmaps, LipTracer
+from dmit_core.retouch.maps import (
+    Retouch,
+    box_blur,
+    enlarge,
+    mean_under,
+    positions,
+    ramp,
+    skin_light,
+    warp,
+)
+from dmit_core.retouch.mean_smile import MeanSmile
+from dmit_core.retouch.mouth import FITTING, PLACES, UNIT, read_mouth, read_nose
+from dmit_core.retouch.parting import part_lips, shows_teeth
+from dmit_core.retouch.teeth import Teeth
+
+
+class Expression(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tracer, self.fitter = LipTracer(), Fitter()
+        self.mean, self.teeth = MeanSmile(), Teeth()
+        self.places, self.fitting = nn.Buffer(PLACES.clone()), nn.Buffer(FITTING.clone())
+
+    def forward(self, picture: Tensor, amounts: Tensor, smiling: Tensor, still: Tensor) -> Retouch:
+        """`amounts` is (N, 2): of a smile to add, and to remove. `smiling` is the chance that the
+        face smiles. `still` is 0 in a clip, where the lips must part only as the person parts them.
+        """
+        maps = self.tracer(2 * picture - 1)
+        mouth = read_mouth(maps, self.places, self.fitting)
+        small, bare, lips = F.avg_pool2d(picture, 2), maps.bare.sigmoid(), maps.lips.sigmoid()
+        u, v = mouth.frame(*positions(picture))
+        near = F.relu(1 - F.avg_pool2d((u / 1.2).square() + (v / 0.6).square(), 2))
+        amounts = amounts * _room(smiling) * _is_seen(maps, near)
+        more, less = amounts.split(1, dim=1)
+        # The outline of the face stays where it is, and so does whatever is in front of the face.
+        free = enlarge(ramp(box_blur(box_blur(bare, 5), 5) + near, 0.45, 0.95), 2)
+
+        motion, shade, folds = self.mean(mouth, read_nose(maps, mouth), u, v, amounts, still)
+        seen = torch.cat([picture, enlarge(bare * (1 - lips), 2)], dim=1)
+        moved, skin = warp(seen, mouth.offset(*motion.split(1, dim=1))).split(3, dim=1)
+        shade = shade + folds * _unfolding(moved, skin)
+        asked = torch.cat([amounts / (more + less + 1e-6), still], dim=1)
+        correction = self.fitter(moved * shade.exp(), u, v, asked)
+        move, scale, added = correction.split([2, 1, 3], dim=1)
+        amount = (more + less).clamp(max=1)[..., None, None]
+        across, down = (motion + amount * move).split(1, dim=1)
+        gain = (free * ((1 + scale) * shade + amount * added)).exp()
+
+        own = shows_teeth(picture, mouth, u, v, enlarge(lips, 2), smiling)
+        parted = part_lips(mouth, self.mean.opening, more * still, less * still, own)
+        further, depth, inside = parted.apply(u + across, v + down)
+        flow = free * mouth.offset(across, down + further)
+        warped, shown = warp(torch.cat([picture, enlarge(bare, 2)], 1), flow).split(3, dim=1)
+
+        inside, painted = UNIT * inside, parted.painted * ramp(shown, 0.3, 0.7)
+        cover, line = painted * ramp(inside, -0.4, 0.8), parted.shut * ramp(inside, -1.5, -0.7)
+        teeth = self.teeth.colour(skin_light(small, bare)) * self.teeth(
+            u + across, depth, soft=True
+        )
+        seam = 0.55 * mean_under(small**1.3, lips)
+        kept = gain * (1 - cover) * (1 - line)
+        tint = (kept - 1) * warped + gain * (cover * teeth + line * seam)
+        guide = torch.cat([u + across, depth, inside, painted, parted.shut + 0 * u], dim=1)
+        return Retouch(tint, 1 - kept[:, 1:2], flow, guide, correction)
+
+
+def _unfolding(picture: Tensor, skin: Tensor) -> Tensor:
+    """The logarithm of the gain that would even out the skin's creases."""
+    logs = (picture + 0.04).log()
+    sums = box_blur(box_blur(F.avg_pool2d(torch.cat([logs * skin, skin], dim=1), 4), 3), 3)
+    around = enlarge(sums[:, :3] / (sums[:, 3:] + 1e-3), 4)
+    return ramp(skin, 0.6, 1) * (around - logs).clamp(-0.1, 0.5)
+
+
+def _room(smiling: Tensor) -> Tensor:
+    """(N, 2): how much of a whole smile can be added to each face, and taken from it."""
+    odds = ((smiling + 1e-4) / (1 - smiling + 1e-4)).log()
+    return torch.cat([ramp(odds, 4.0, -0.5), ramp(odds, -3.0, 1.5)], dim=1)
+
+
+def _is_seen(maps: Heatmaps, near: Tensor) -> Tensor:
+    """(N, 1): 0 where something covers the mouth."""
+    area = maps.lips.sigmoid().sum((2, 3)) * 4 / UNIT**2
+    bare = mean_under(maps.bare.sigmoid(), near).flatten(1)
+    return ramp(bare, 0.75, 0.92) * ramp(area, 0.1, 0.25)

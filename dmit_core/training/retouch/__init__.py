@@ -1,0 +1,1 @@
+"""The training stages of the retouching networks, which learn from part masks."""
