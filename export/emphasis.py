@@ -18,18 +18,21 @@ def emphasise(model: TrainedModel, entries: list[str]) -> TrainedModel:
     if not entries:
         return model
     network, domains = copy.deepcopy(model.network), model.manifest().domains
+    retouch = copy.deepcopy(model.retouch)
     edits = network.config.edits
     # The weights that read the domain, then those that read its change from the present one.
     blocks = network.generator.biases.weight.data.split(len(domains) or 1, dim=1)[: 1 + edits]
     for entry in entries:
         group, factor = _parse(entry, list(model.groups))
         columns = [domains.index(domain) for domain in model.groups[group]]
+        if retouch:
+            retouch.emphasis[columns] *= factor
         if model.face and edits:
             blocks[1][:, columns] *= factor
         else:  # it is not told the present domain, so the domains move apart instead
             for block in blocks:
                 block[:, columns] = block[:, columns].mean(1, True).lerp(block[:, columns], factor)
-    return replace(model, network=network, ranges={}, int8=None)
+    return replace(model, network=network, retouch=retouch, ranges={}, int8=None)
 
 
 def _parse(entry: str, groups: list[str]) -> tuple[str, float]:

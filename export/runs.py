@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from dmit_core.checkpoint import (
     MEANS_FILE,
     MOUTH_FILE,
@@ -13,7 +15,7 @@ from dmit_core.checkpoint import (
     under,
 )
 from dmit_core.config import FrameRule, NetworkConfig
-from dmit_core.faces import FACE_GROUPS
+from dmit_core.faces import FACE_DOMAINS, FACE_GROUPS
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from engine.bundle import FaceLayout
@@ -54,6 +56,7 @@ def add_retouching(model: TrainedModel, folder: Path) -> TrainedModel:
     except ValueError as error:
         raise ExportError(str(error)) from error
     weights = {f"parser.{name}": tensor for name, tensor in under("result.", parser).items()}
+    weights["emphasis"] = torch.ones(len(FACE_DOMAINS))
     retouch = build_retoucher(weights | means | under("result.", mouth))
     terms = about["licence"]
     licence = model.licence if terms in model.licence else f"{model.licence} {terms}"

@@ -1,4 +1,7 @@
+import json
+import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -11,7 +14,7 @@ from PIL import Image
 from dmit_core.config import NetworkConfig
 from dmit_core.networks import DMIT
 from engine import Translator, run
-from engine.bundle import SAMPLE
+from engine.bundle import BUNDLED_MODELS, SAMPLE, open_bundle, write_manifest
 from engine.bundle.trained import TrainedModel
 from engine.pixels.opencv.device import OpenCvPixels
 from engine.pixels.pytorch.device import TorchPixels
@@ -86,6 +89,24 @@ def seasons(tiny_bundle):
 @pytest.fixture(scope="session")
 def faces():
     with Translator(precision="fp32", face_detector="cascade") as translator:
+        yield translator
+
+
+@pytest.fixture(scope="session")
+def format_1_faces(tmp_path_factory):
+    """The faces model as format 1 stored it, with no retouching."""
+    folder = tmp_path_factory.mktemp("format-1") / "faces"
+    shutil.copytree(BUNDLED_MODELS / "faces", folder)
+    write_manifest(folder, replace(open_bundle("faces").manifest, retouch=None))
+    fields = json.loads((folder / "manifest.json").read_text()) | {"format_version": 1}
+    del fields["retouch"]
+    (folder / "manifest.json").write_text(json.dumps(fields))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def generator_alone(format_1_faces):
+    with Translator(format_1_faces, precision="fp32", face_detector="cascade") as translator:
         yield translator
 
 

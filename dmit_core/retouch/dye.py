@@ -17,10 +17,11 @@ from dmit_core.retouch.maps import (
     skin_light,
 )
 
-HEAD = View(0.5 - 160 / 224, -32 / 224, 224, 320, 384)  # twice as fine as the parser sees it
+HEAD = View(0.5 - 80 / 112, -16 / 112, 112, 160, 192)
 COLOURS = len(FACE_GROUPS["hair"])
 BLACK = 0.06  # added before a logarithm, which would otherwise stretch the noise in shadows
-CONTRASTS = 0.55, 1.25  # the least and the most that the strands' contrast is scaled by
+MOST_CONTRAST = 1.25  # that the strands' own is scaled by
+SHEEN, BRIGHTENING = 0.6, 0.1  # hair that was dark looks muddy in the real mean
 MOST_GAIN, USUAL_STYLE, GROWTH_STEPS = 3.5, 1.5, 14
 HAIR, SKIN = parts("hair")[0], parts("skin")[0]
 
@@ -43,8 +44,8 @@ class Dye(nn.Module):
         self.sheen = nn.Buffer(torch.zeros(COLOURS, 3))  # how the hue changes toward the highlights
 
     def forward(self, picture: Tensor, logits: Tensor, amounts: Tensor, style: Tensor) -> Retouch:
-        """`logits` are the parser's, at a quarter of the picture's size."""
-        small, chances = F.avg_pool2d(picture, 4), logits.softmax(1)
+        """`logits` are the parser's, at half the picture's size."""
+        small, chances = F.avg_pool2d(picture, 2), logits.softmax(1)
         hair = _attached(chances[:, HAIR : HAIR + 1])
         inner = ramp(hair, 0.7, 0.98)
         alpha, colour = _matte(picture, small, hair, inner)
@@ -55,12 +56,16 @@ class Dye(nn.Module):
         code = torch.cat([light, style[:, :3].clamp(-USUAL_STYLE, USUAL_STYLE)], dim=1)
         lighting = (shares @ self.lighting.flatten(1)).view(-1, *self.lighting.shape[1:])
         wanted = (code[..., None] * lighting).sum(1)[..., None, None]
-        shade, spread = shade_of(F.avg_pool2d(picture, 2), enlarge(inner, 2))
-        contrast = ((shares @ self.spread)[..., None, None] / spread).clamp(*CONTRASTS)
+        shade, spread = shade_of(picture, enlarge(inner, 2))
+        contrast = ((shares @ self.spread)[..., None, None] / spread).clamp(max=MOST_CONTRAST)
+        # Bleach flattens the shadows, but a dark dye leaves the shine.
+        bleach = ramp(brightness(wanted - shade), 0, 0.8)
+        contrast = contrast.maximum(0.95 - 0.2 * bleach)
+        wanted = wanted + BRIGHTENING * bleach
 
         before = brightness(colour).clamp(min=0) + BLACK
         relative = contrast * (before.log() - brightness(shade))
-        dyed = (wanted + relative * (1 + (shares @ self.sheen)[..., None, None])).exp()
+        dyed = (wanted + relative * (1 + SHEEN * (shares @ self.sheen)[..., None, None])).exp()
         softened = dyed * (1 + (dyed / (1 + BLACK)) ** 4) ** -0.25  # highlights approach white
         gain = contrast * brightness(softened) / before
         # A few stray cells are no head of hair.
@@ -68,14 +73,16 @@ class Dye(nn.Module):
             alpha * amount[..., None, None] * ramp(inner.mean((2, 3), keepdim=True), 0.002, 0.008)
         )
         tint = alpha * (softened - BLACK - colour)
-        return Retouch(tint, -_slope(picture, tint, alpha * (gain - 1)).clamp(-0.9, MOST_GAIN - 1.0))
+        return Retouch(
+            tint, -_slope(picture, tint, alpha * (gain - 1)).clamp(-0.75, MOST_GAIN - 1.0)
+        )
 
 
 def _attached(hair: Tensor) -> Tensor:
     """Only the hair that can be reached from this head's scalp: not a neighbour's, or a fur's."""
     cells = F.avg_pool2d(hair, 2)
-    x, y = (p * (8 / HEAD.scale) for p in positions(cells))
-    head = ((x + HEAD.left - 0.5) / 0.36).square() + ((y + HEAD.top - 0.45) / 0.42).square()
+    x, y = (p * (4 / HEAD.scale) for p in positions(cells))
+    head = ((x + HEAD.left - 0.5) / 0.36).square() + ((y + HEAD.top - 0.58) / 0.55).square()
     path = ramp(cells, 0.15, 0.5)
     reached = path * (head < 1)
     for _ in range(GROWTH_STEPS):
@@ -98,15 +105,15 @@ def _matte(picture: Tensor, small: Tensor, hair: Tensor, inner: Tensor) -> tuple
         return (sums[:, :3] + 1e-3 * mean_under(small, weights)) / (sums[:, 3:] + 1e-3)
 
     front, back = nearby(inner), nearby(ramp(hair, 0.25, 0.03))
-    hair, front, back = enlarge(torch.cat([hair, front, back], dim=1), 4).split([1, 3, 3], dim=1)
+    hair, front, back = enlarge(torch.cat([hair, front, back], dim=1), 2).split([1, 3, 3], dim=1)
     apart = front - back
     distance = apart.square().sum(1, keepdim=True)
     by_colour = ((picture - back) * apart).sum(1, keepdim=True) / (distance + 1e-4)
     trust = distance / (distance + 0.03)
     by_colour = torch.maximum(
-        ramp(by_colour, 0.08, 0.92) * ramp(hair, 0.05, 0.4), ramp(hair, 0.8, 0.98)
+        ramp(by_colour, 0.08, 0.92) * ramp(hair, 0.2, 0.7), ramp(hair, 0.85, 0.99)
     )
-    by_parser = ramp(hair, 0.35, 0.9)
+    by_parser = ramp(hair, 0.6, 0.96)
     alpha = by_parser + trust * (by_colour - by_parser)
     return alpha, front + alpha * (picture - back - alpha * apart)
 

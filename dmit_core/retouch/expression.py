@@ -42,7 +42,9 @@ class Expression(nn.Module):
         small, bare, lips = F.avg_pool2d(picture, 2), maps.bare.sigmoid(), maps.lips.sigmoid()
         u, v = mouth.frame(*positions(picture))
         near = F.relu(1 - F.avg_pool2d((u / 1.2).square() + (v / 0.6).square(), 2))
-        amounts = amounts * _room(smiling) * _is_seen(maps, near)
+        room = _room(smiling)
+        asked = amounts * _is_seen(maps, near)
+        amounts = asked * room
         more, less = amounts.split(1, dim=1)
         # The outline of the face stays where it is, and so does whatever is in front of the face.
         free = enlarge(ramp(box_blur(box_blur(bare, 5), 5) + near, 0.45, 0.95), 2)
@@ -51,15 +53,14 @@ class Expression(nn.Module):
         seen = torch.cat([picture, enlarge(bare * (1 - lips), 2)], dim=1)
         moved, skin = warp(seen, mouth.offset(*motion.split(1, dim=1))).split(3, dim=1)
         shade = shade + folds * _unfolding(moved, skin)
-        asked = torch.cat([amounts / (more + less + 1e-6), still], dim=1)
-        correction = self.fitter(moved * shade.exp(), u, v, asked)
+        correction = self.fitter(moved * shade.exp(), u, v, amounts / (more + less + 1e-6))
         move, scale, added = correction.split([2, 1, 3], dim=1)
         amount = (more + less).clamp(max=1)[..., None, None]
         across, down = (motion + amount * move).split(1, dim=1)
         gain = (free * ((1 + scale) * shade + amount * added)).exp()
 
         own = shows_teeth(picture, mouth, u, v, enlarge(lips, 2), smiling)
-        parted = part_lips(mouth, self.mean.opening, more * still, less * still, own)
+        parted = part_lips(mouth, self.mean.opening, still * asked * ramp(room, 0, 0.6), own, more)
         further, depth, inside = parted.apply(u + across, v + down)
         flow = free * mouth.offset(across, down + further)
         warped, shown = warp(torch.cat([picture, enlarge(bare, 2)], 1), flow).split(3, dim=1)
@@ -87,11 +88,11 @@ def _unfolding(picture: Tensor, skin: Tensor) -> Tensor:
 def _room(smiling: Tensor) -> Tensor:
     """(N, 2): how much of a whole smile can be added to each face, and taken from it."""
     odds = ((smiling + 1e-4) / (1 - smiling + 1e-4)).log()
-    return torch.cat([ramp(odds, 4.0, -0.5), ramp(odds, -3.0, 1.5)], dim=1)
+    return torch.cat([ramp(odds, 4.0, 0.0), ramp(odds, -3.0, 0.5)], dim=1)
 
 
 def _is_seen(maps: Heatmaps, near: Tensor) -> Tensor:
     """(N, 1): 0 where something covers the mouth."""
     area = maps.lips.sigmoid().sum((2, 3)) * 4 / UNIT**2
     bare = mean_under(maps.bare.sigmoid(), near).flatten(1)
-    return ramp(bare, 0.75, 0.92) * ramp(area, 0.1, 0.25)
+    return ramp(bare, 0.72, 0.85) * ramp(area, 0.08, 0.16)

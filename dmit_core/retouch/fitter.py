@@ -16,7 +16,7 @@ class Fitter(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         encoders = [
-            layer(8, 16, 2, norm=False),
+            layer(7, 16, 2, norm=False),
             nn.Sequential(layer(16, 32, 2, norm=False), layer(32, 32, norm=False)),
             nn.Sequential(layer(32, 48, 2, norm=False), layer(48, 48, 1, 2, norm=False)),
         ]
@@ -34,7 +34,7 @@ class Fitter(nn.Module):
         features = self.trunk(torch.cat([window, asked[..., None, None] + 0 * window[:, :1]], 1))
         across, down, scale = box_blur(box_blur(self.broad(features), 3), 5).tanh().split(1, dim=1)
         outward = F.avg_pool2d(u[:, :, ROWS, COLUMNS], 2).clamp(-1, 1)
-        shade = F.conv2d(self.shade(features).tanh(), self.hues)
+        shade = F.conv2d(box_blur(self.shade(features), 5).tanh(), self.hues)  # or it shows a grid
         maps = torch.cat([MOST_MOVE * across * outward, MOST_MOVE * down, scale, shade], dim=1)
         (x, y), (height, width) = positions(maps), maps.shape[2:]
         edge = ramp(torch.minimum(x, width - x), 1, 6) * ramp(torch.minimum(y, height - y), 1, 5)

@@ -10,8 +10,9 @@ from dmit_core.retouch.parting import UPPER_SHARE
 CELLS, REACH = 128, 3.6  # the maps span this far each way from the mouth's centre
 # How much of the real widening and lift is made, to add a smile and to remove one. Lips that are
 # stretched as far as real ones look pulled, since real ones also turn away around the teeth.
-SHARES = (0.45, 0.9), (0.8, 0.9)
-EVENING = 0.5  # how much of a mouth's own width and curl a new expression evens out, in a still
+SHARES = (0.6, 1.15), (0.85, 1.0)
+EVENING = 0.75  # how much of a mouth's own width and curl a new expression evens out
+CLIP_SHADING = 0.75  # a smile whose lips do not part has shallower folds
 CORNER = 0.27  # how far the corner of a real smile moves, outward and up
 NOSE = 0.52  # how far the base of the nose is above the corners of a smile
 FOLDS_WIDTH = 1.13  # the folds keep to the nose, however far the corners move
@@ -49,7 +50,9 @@ class MeanSmile(nn.Module):
         """At each `u` and `v`: the motion, the shading, and how far folds are to be evened out."""
         short = self.proportions - (proportions(mouth) * self.lips_alone)[:, None]
         short = short / (self.proportions.flip(0) - self.proportions)
-        scales = (self.shares + EVENING * still[..., None] * short).clamp(0.15, 1.5)
+        # Evening out the width of a mouth in a clip would keep it from pursing.
+        evened = torch.stack([still, torch.ones_like(still)], dim=2)
+        scales = (self.shares + EVENING * evened * short).clamp(0.15, 1.5)
         scales = (amounts[..., None] * scales)[..., None, None]
         motion = look_up((scales * self.motion).sum(1), u / REACH, v / REACH)
 
@@ -60,5 +63,7 @@ class MeanSmile(nn.Module):
         folds = 1 + added * (FOLDS_WIDTH - 1)
         width = folds + (1 + outward - folds) * ramp(v, -1, 0)
         u = (u - nose[0] * (-v / 0.6).clamp(-0.3, 1.0)) / width  # a turned head shears them
+        amounts = amounts * (CLIP_SHADING + (1 - CLIP_SHADING) * still)
         shading = (amounts[..., None, None, None] * self.shading).sum(1)
-        return motion, *look_up(shading, u / REACH, v / REACH).split(3, dim=1)
+        shade, unfolding = look_up(shading, u / REACH, v / REACH).split(3, dim=1)
+        return motion, shade, unfolding

@@ -12,7 +12,9 @@ from dmit_core.retouch.mouth import POWERS, Mouth, curve
 UPPER_SHARE = 0.35  # of an opening, that the upper lip makes
 NOSE, CHIN = 0.85, 2.2  # how far the lips' motion carries, up and down
 SEAM = 0.035  # of each shut lip is in the other's shadow, and is dropped when they part
-PARTING, SHUTTING = (0.45, 1.0), (0.1, 0.8)  # the amounts at which each begins, and is complete
+PARTING, SHUTTING = (0.4, 0.9), (0.1, 0.8)  # the amounts at which each begins, and is complete
+LEAST_PARTING = 0.4  # a narrower slit would show no teeth, only a ragged line
+CURL = 0.13  # lips that do not part bend further instead
 # Openings that show no more than the tips of teeth, at rest and in a smile. A whole one is 0.37.
 SLITS, GAPE = (0.2, 0.09), 0.3  # the second is too wide to paint, even if it shows no teeth
 
@@ -54,15 +56,22 @@ def shows_teeth(
     return ((opening > slit).float() * is_bright.flatten(1) + (opening > GAPE)).clamp(max=1)
 
 
-def part_lips(mouth: Mouth, smile: Tensor, more: Tensor, less: Tensor, own: Tensor) -> Parting:
-    """`smile` is the opening of a whole smile, and `own` is from `shows_teeth`."""
+def part_lips(mouth: Mouth, smile: Tensor, amounts: Tensor, own: Tensor, more: Tensor) -> Parting:
+    """`smile` is the opening of a whole smile, and `own` is from `shows_teeth`. `amounts` part and
+    shut the lips. `more` is the amount of smile, even where they may not part.
+    """
     upper, lower = mouth.edges[:, 1], mouth.edges[:, 2]
-    gap, apart, shut = lower - upper, ramp(more, *PARTING), ramp(less, *SHUTTING)
-    seam, drawn = upper + UPPER_SHARE * gap, apart * (1 - own)
+    gap, apart, shut = (
+        lower - upper,
+        ramp(amounts[:, :1], *PARTING),
+        ramp(amounts[:, 1:], *SHUTTING),
+    )
+    seam, drawn = upper + UPPER_SHARE * gap, apart * (apart > LEAST_PARTING) * (1 - own)
     # Stretched lips lose the waves of their seam, but keep the bend that the head's tilt gives.
     plain = F.pad(seam[:, :2] + seam[:, 2:4] / 7, (0, POWERS - 2))
     new_gap = gap + drawn * (smile - gap) - shut * gap
     new_upper = seam + drawn * (plain - seam) - UPPER_SHARE * new_gap
+    new_upper = new_upper + F.pad(CURL * more * (1 - drawn), (0, POWERS - 1))
     is_open = ramp(gap[:, :1], 0.05, 0.1)
     shadow = F.pad(
         (SEAM + F.relu(gap[:, :1]) / 5) * (ramp(drawn, 0, 0.3) + shut * is_open / 3),

@@ -15,11 +15,11 @@ from engine.edit.sharing import Tensors
 from engine.edit.smoothing import Smoother
 from engine.faces.finder import Face
 from engine.faces.tone import Tone, measure_tone, shown_in
-from engine.pixels.protocol import Batch, Pixels, Tensor
+from engine.pixels.protocol import Batch, Overlay, Pixels, Tensor
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Turns
 
-STAGES = [task.name for task in (Task.DYE, Task.EXPRESSION, Task.DETAIL)]
+STAGES = Task.DYE, Task.EXPRESSION
 
 
 class Retoucher:
@@ -43,7 +43,7 @@ class Retoucher:
 
     def edit(self, batch: Batch, patches: Sequence[Patch], turns: Turns) -> list[Check]:
         checks = []
-        for task in (Task.DYE, Task.EXPRESSION):
+        for task in STAGES:
             if chosen := [p for p in patches if p.domain[self._columns[task]].any()]:
                 checks += self._run(task, batch, chosen, turns)
         return checks
@@ -76,7 +76,7 @@ class Retoucher:
             with self._stage("composite"):
                 batch.composite(rows[part], matrices[part], overlay, whole=False)
         large = [n for n, p in enumerate(placements) if abs(p.span) >= self._layout.detail_from]
-        if guides and large:
+        if guides and large and patches[0].histories is None:  # nothing is painted in a clip
             guide = pixels.concatenate(guides)[pixels.upload(np.array(large))]
             checks += self._run(Task.DETAIL, batch, [patches[n] for n in large], turns, guide)
         return checks
@@ -89,7 +89,7 @@ class Retoucher:
         given: Tensors,
         tone: Tone | None,
         turn: Turn,
-    ):
+    ) -> tuple[Tensors, Overlay]:
         pixels, smoother = self._pixels, None
         maps = pixels.to_maps(images)
         reading = self._table([_face(patch).reading for patch in patches])

@@ -236,3 +236,14 @@ def test_a_step_never_reads_its_tensors_values(celeba, folders, pairs, name):
     terms = torch.func.functional_call(stage.objective, stage.spectral(), inputs)
     sum(terms.values()).backward()
     assert stage.objective.model.generator.head.weight.grad.is_meta
+
+
+def test_a_checkpoint_with_the_retired_hair_finder_resumes(celeba):
+    stage, batch, _ = build("faces", celeba)
+    stage.step(0, batch)
+    saved = {name: tensor.clone() for name, tensor in stage.snapshot().items()}
+    last = len(stage.optimisers[1].param_groups[0]["params"])
+    retired = ["objective.hair.finder.head.0.weight", f"optimiser1.{last}.exp_avg"]
+    fresh = build("faces", celeba)[0]
+    fresh.restore(saved | dict.fromkeys(retired, torch.ones(3)))
+    torch.testing.assert_close(fresh.snapshot(), saved)

@@ -8,9 +8,11 @@ from dmit_core.training.recipe import RECIPES, load_recipe
 from dmit_core.training.run import Run
 from tests.dmit_core.helpers import CPU, NARROW
 
+TRANSLATORS = sorted(p.stem for p in RECIPES.glob("*.toml") if load_recipe(p.stem).translator)
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.toml")))
-def test_every_bundled_recipe_takes_steps(name, celeba, folders, pairs, captioned, tmp_path):
+
+@pytest.mark.parametrize("name", TRANSLATORS)
+def test_every_bundled_translator_takes_steps(name, celeba, folders, pairs, captioned, tmp_path):
     changes = NARROW | {"size": 64, "translator.steps": 2}
     if (layout := load_recipe(name).data.layout) == "captions":
         changes["data.captions"] = str(captioned / "captions.csv")

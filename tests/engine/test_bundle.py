@@ -33,8 +33,8 @@ def test_a_damaged_file_is_named(cli, folder, tmp_path, name, damage):
 
 
 def test_a_later_format_is_refused(folder):
-    (folder / "manifest.json").write_text('{"format_version": 2}')
-    with pytest.raises(BundleError, match="has format 2"):
+    (folder / "manifest.json").write_text('{"format_version": 3}')
+    with pytest.raises(BundleError, match="has format 3"):
         open_bundle(folder)
 
 

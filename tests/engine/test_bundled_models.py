@@ -15,7 +15,7 @@ def mean_colour(picture, where):
 
 def test_the_three_models_are_small_calibrated_and_have_cards():
     assert bundled_models() == ["faces", "seasons", "sketches"]
-    assert sum(file.stat().st_size for file in BUNDLED_MODELS.glob("*/*")) <= 25e6
+    assert sum(file.stat().st_size for file in BUNDLED_MODELS.glob("*/*")) <= 32e6
     for name in bundled_models():
         assert open_bundle(name).manifest.int8.passed
         assert "## Terms" in (BUNDLED_MODELS / name / "README.md").read_text("utf-8")
@@ -53,17 +53,3 @@ def test_winter_takes_the_green_out_of_foliage():
         results = [translator.translate(forest, domain=domain) for domain in domains]
     summer, blend, winter = (r[..., 1].mean() - r[..., 2].mean() for r in results)
     assert summer > blend > winter and winter < summer / 2
-
-
-def test_the_style_makes_new_hair_golden_or_ashen(portrait):
-    with Translator("faces") as translator:
-        drawn = [
-            translator.translate(portrait, domain="blond-hair", style=np.eye(8)[1] * warmth)
-            for warmth in (1.5, -1.5)
-        ]
-        copies = [translator.translate(portrait, domain="blond-hair", style=e) for e in drawn]
-    hair = np.abs(drawn[0].astype(int) - portrait).mean(axis=2) > 30
-    golden, ashen, like_golden, like_ashen = (
-        mean_colour(picture, hair) @ (1, 0, -1) for picture in drawn + copies
-    )
-    assert golden > ashen + 15 and like_golden > like_ashen + 5

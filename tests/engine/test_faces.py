@@ -46,7 +46,9 @@ def test_faces_of_any_size_and_tilted(faces, portrait, scale, degrees):
 
 
 def test_every_face_is_edited_once(faces, portrait):
-    (result,) = faces.translations([np.hstack([portrait, portrait[:, ::-1]])], domain="smile")
+    (result,) = faces.translations(
+        [np.hstack([portrait, portrait[:, ::-1]])], domain="smile", temporal=False
+    )
     assert result.faces == 2
     assert min(smile_readings(faces, result.picture)) > 0.8
 

@@ -154,7 +154,7 @@ def test_a_batch_that_fails_ends_the_stream_after_the_ones_before_it(two_lanes, 
 def test_a_crowd_that_is_edited_in_parts_gets_the_same(faces, frame, monkeypatch):
     frames = [scene(frame, (20 + k, 40), (420, 60 + k)) for k in range(20)]
     whole = np.array(list(faces.stream(frames, domain="smile")))
-    monkeypatch.setattr("engine.edit.editor.PIXELS_AT_ONCE", 6 * 128**2)
+    monkeypatch.setattr("engine.edit.patch.PIXELS_AT_ONCE", 6 * 160**2)
     assert worst(list(faces.stream(frames, domain="smile")), whole) <= 1
 
 

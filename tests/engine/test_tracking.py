@@ -36,7 +36,7 @@ def test_under_sensor_noise_the_edit_trembles_half_as_much(faces, frame):
 def test_the_edit_keeps_up_with_a_moving_face(faces, frame):
     frames = [scene(frame, (20 + 3.3 * k, 40 + 1.2 * k)) for k in range(30)]
     *_, last = faces.stream(frames, domain="smile")
-    alone = faces.translate(frames[-1], domain="smile")
+    (alone,) = faces.stream(frames[-1:], domain="smile")
     assert psnr(last, alone) > psnr(frames[-1], alone) + 8
 
 
@@ -48,7 +48,7 @@ def test_a_fast_face_is_edited_in_every_frame_whatever_the_batch(faces, frame, b
     results = list(faces.translations(frames, domain="smile"))
     assert [result.faces for result in results] == [1] * 30
     for index in (20, 24, 29):
-        alone = faces.translate(frames[index], domain="smile")
+        (alone,) = faces.stream([frames[index]], domain="smile")
         assert psnr(results[index].picture, alone) > psnr(frames[index], alone) + 6
 
 
@@ -98,7 +98,7 @@ def test_crops_from_many_pictures_share_a_batch(faces, frame, monkeypatch):
     batches, run = [], faces._backend.run
 
     def watched(task, inputs):
-        batches.extend([len(inputs["image"])] if "domain" in inputs else [])
+        batches.extend([len(inputs["image"])] if "amounts" in inputs else [])
         return run(task, inputs)
 
     monkeypatch.setattr(faces._backend, "run", watched)

@@ -11,14 +11,14 @@ if not pytest.importorskip("engine.backends.tensorrt.library").RTX:
     pytest.skip("needs TensorRT-RTX in place of TensorRT", allow_module_level=True)
 
 from engine import BackendError
-from engine.backends.gpu.backend import largest_batch, tasks_of
+from engine.backends.gpu.backend import largest_batch
 from engine.backends.gpu.executor import padded_batch
 from engine.backends.gpu.passes import gpu_graph
 from engine.backends.tensorrt.builder import build, build_model
 from engine.backends.tensorrt.compiler import candidates
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle.signature import Signature
-from engine.bundle.tasks import Layout, Task
+from engine.bundle.tasks import DMIT_TASKS, Layout, Task
 from export.tensorrt import main
 from tests.gpu.interpreter import GPU, NO_GPU
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def spec(bundle, task, sides=None, image_type="uint8", precision="fp16"):
-    image = Layout((1, *(sides or [bundle.manifest.size] * 2), 3), np.dtype(image_type))
+    image = Layout((1, *(sides or bundle.manifest.usual_size(task)[::-1]), 3), np.dtype(image_type))
     return EngineSpec.covering(task, image, bundle.manifest, precision)
 
 
@@ -37,8 +37,8 @@ def spec(bundle, task, sides=None, image_type="uint8", precision="fp16"):
 )
 def test_every_task_builds_without_a_warning(bundles, model, sides, image_type, precision):
     bundle = bundles[model]
-    for task in tasks_of(bundle):
-        wanted = spec(bundle, task, None if task is Task.READ else sides, image_type, precision)
+    for task in bundle.manifest.tasks:
+        wanted = spec(bundle, task, sides if task in DMIT_TASKS else None, image_type, precision)
         plan, warnings = build(bundle, wanted, capabilities=[80, 89])
         assert len(plan) > 10_000 and warnings == []
 
@@ -93,8 +93,10 @@ def test_the_command_builds_for_other_gpus_and_says_that_it_validated_nothing(tm
     arguments = ["--capability", "86", "-o", str(tmp_path)]
     assert main(arguments) == 0
     names = {f"{task}-128x128-uint8-fp16.engine" for task in ("read", "style", "frame", "layers")}
+    views = "bounds-128x128", "dye-160x192", "expression-160x160", "detail-192x96"
+    names |= {f"{view}-uint8-fp16.engine" for view in views}
     assert {path.name for path in tmp_path.iterdir()} == names
-    assert capsys.readouterr().err.count("it has not been run") == 4
+    assert capsys.readouterr().err.count("it has not been run") == 8
     assert main(arguments) == 1
     assert "--overwrite" in capsys.readouterr().err
 

@@ -19,7 +19,6 @@ pytest.importorskip("triton")
 from engine.backends import open_backend
 from engine.backends.cuda.compiler import as_tensors, run_in_steps
 from engine.backends.cuda.passes import make_fast
-from engine.backends.gpu.backend import tasks_of
 from engine.backends.gpu.passes import gpu_graph
 from engine.backends.gpu.protocols import Slot
 from engine.backends.onnxruntime.cpu import ort
@@ -50,7 +49,7 @@ def some_probes(bundle, task, rows):
 @pytest.mark.parametrize(("precision", "least"), [("fp32", 60), ("fp16", LEAST_DECIBELS)])
 def test_gpu_graphs_equal_the_bundles(bundles, model, precision, least):
     bundle = bundles[model]
-    for task in tasks_of(bundle):
+    for task in bundle.manifest.tasks:
         sides = (bundle.manifest.size,) * 2 if task is Task.READ else (48, 64)
         graph, inputs = gpu_graph(bundle, task, UINT8, precision), probes(bundle, task, *sides)
         onnx.checker.check_model(graph, full_check=True)

@@ -11,7 +11,6 @@ import torch
 from benchmarks.workloads import PAPER, prepare_model
 from engine import Translator
 from engine.backends import open_backend
-from engine.backends.gpu.backend import tasks_of
 from engine.backends.gpu.tensors import run_on_device
 from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.bundle import open_bundle
@@ -33,7 +32,7 @@ def models(gpu, bundles, tmp_path_factory):
 def test_every_task_matches_fp32(gpu_backend, models, model, precision, least):
     bundle = models[model]
     with closing(open_backend(bundle, gpu_backend, precision)[1]) as backend:
-        for task in tasks_of(bundle):
+        for task in bundle.manifest.tasks:
             inputs = probes(bundle, task, bundle.manifest.size, bundle.manifest.size)
             expected = reference(bundle, task, inputs)
             assert decibels(backend.run(task, inputs), expected) >= least, task

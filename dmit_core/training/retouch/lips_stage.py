@@ -92,10 +92,10 @@ class LipsSampler:
         points = np.zeros((POINTS, 2))
         if not roams and (outline := trace(view.parts)):
             edges = outline.edges.reshape(EDGES, columns, cell).mean(2) / FINER
-            known, points = outline.inside.reshape(1, columns, cell).all(2), outline.points / FINER
+            known[0], points = outline.inside.reshape(columns, cell).all(1), outline.points / FINER
         if rng.random() < OCCLUDED_SHARE:
             centre = complex(*np.multiply(WINDOW.size, rng.normal((0.5, 0.6), 0.2)))
-            other = self.faces.picture(rng.integers(len(self.faces)))
+            other = self.faces.picture(int(rng.integers(len(self.faces))))
             view = occlude(view, centre, WINDOW.scale, other, rng)
         bare, lips = (
             np.isin(view.parts, chosen).reshape(-1, cell, columns, cell).mean((1, 3))

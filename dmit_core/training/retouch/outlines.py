@@ -39,4 +39,4 @@ def trace(part_map: Picture) -> Outline | None:
     y, x = np.array(np.nonzero(nose)) + 0.5
     base = x[y > y.max() - 4 * END_PIXELS].mean(), y.max()
     edges = np.array([top, inner, inner + gap, bottom], np.float32)
-    return Outline(edges, lips.any(0), np.array([*corners, base], np.float32))
+    return Outline(edges, lips.sum(0) > 0, np.array([*corners, base], np.float32))

@@ -82,13 +82,14 @@ class ParserSampler:
         across, down = _folded(points.real, 0.14, 0.14, rng), _folded(points.imag, 0.04, 0.06, rng)
         side = len(whole.parts)
         across = np.where(points.imag < 0, across / 8, across)  # above the head is only backdrop
+        maps = SIDE * across - 0.5, SIDE * down - 0.5
         view = Portrait(
-            cv2.remap(small, SIDE * across - 0.5, SIDE * down - 0.5, 1, None, cv2.BORDER_REPLICATE),
+            np.asarray(cv2.remap(small, *maps, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)),
             whole.parts[(side * down).astype(int), (side * across).astype(int)],
         )
         if rng.random() < OCCLUDED_SHARE:
             centre = complex(*np.multiply(WINDOW.size, rng.uniform(0.15, 0.75, 2)))
-            other = self.faces.picture(rng.integers(len(self.faces)))
+            other = self.faces.picture(int(rng.integers(len(self.faces))))
             view = occlude(view, centre, WINDOW.scale, other, rng)
         return view
 

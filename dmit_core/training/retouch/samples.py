@@ -54,22 +54,20 @@ def _sample(faces: Dataset, index: int) -> Sample | None:
     along = torch.complex(*(mouth.centre + mouth.offset(SEAM_PLACES, seam))[0, :, 0])
     wings = nose[nose.real.argmin()], nose[nose.real.argmax()]
     others = [complex(x, y), *wings, complex(x, chin[-1]), *(jaw[[0, -1]] + 1j * (y + 20))]
-    others = torch.tensor([*others, *(eye.mean() for eye in sides)], dtype=torch.complex64) / 2
-    maps = (
-        torch.from_numpy(m)[None, None].float()
-        for m in (bare, *(part_map == p for p in parts("skin", "mouth")))
-    )
+    marks = torch.tensor([*others, *(eye.mean() for eye in sides)], dtype=torch.complex64) / 2
+    masks = np.array([bare, *(part_map == part for part in parts("skin", "mouth"))], np.float32)
+    face, skin, teeth = torch.from_numpy(masks)[:, None, None]
     image = torch.from_numpy(picture).permute(2, 0, 1)[None] / 255
-    return Sample(image, *maps, mouth, torch.cat([along, others]))
+    return Sample(image, face, skin, teeth, mouth, torch.cat([along, marks]))
 
 
 def collect(faces: Dataset, smiling: bool) -> Groups:
     """Women, then men, with a smile that shows teeth or else with shut lips at rest."""
     fitting = (faces.has("smile") == smiling) & (faces.has(OPEN_MOUTH) == smiling)
-    groups = []
+    groups: Groups = []
     for gender in ("female", "male"):
-        groups.append(found := [])
-        for index in np.flatnonzero(fitting & (faces.has(gender) > 0)):
+        groups.append(found := list[Sample]())
+        for index in np.flatnonzero(fitting & (faces.has(gender) > 0)).tolist():
             if len(found) < MOST_FACES and (sample := _sample(faces, index)):
                 found.append(sample)
     if not any(groups):
@@ -79,7 +77,7 @@ def collect(faces: Dataset, smiling: bool) -> Groups:
 
 def mean_of(groups: Groups, measure: Callable[[Sample], Tensor]) -> Tensor:
     """Each gender counts alike, or a smile would also bring what women, who smile more, have."""
-    return torch.stack([sum(map(measure, group)) / len(group) for group in groups]).mean(0)
+    return torch.stack([torch.stack(list(map(measure, group))).mean(0) for group in groups]).mean(0)
 
 
 def in_frame(maps: Tensor, mouth: Mouth, u: Tensor, v: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from dmit_core.retouch.dye import BLACK, HAIR, HEAD, SKIN, Dye, shade_of
 from dmit_core.retouch.maps import box_blur, brightness, mean_under, skin_light
 from dmit_core.training.retouch.views import Portrait
 
-VIEW = View(0.0, 0.0, HEAD.scale / 2, 112, 112)
+VIEW = View(0.0, 0.0, HEAD.scale, 112, 112)
 MOST_HEADS, LEAST_HAIR = 300, 0.05
 STYLE_AXES = (1.0, 1.0, 1.0), (0.5, 0.0, -0.5), (-1 / 3, 2 / 3, -1 / 3)  # light, warm and green
 RIDGE = 0.003

@@ -29,10 +29,11 @@ from dmit_core.training.retouch.samples import (
 from dmit_core.training.retouch.shades import regress
 
 REACHES = 0.7, 1.5  # of the kernels that spread the landmarks' motion over the skin
-SHADED = 2.0, 1.9  # the half axes of the ellipse around the mouth whose shading changes
-FOLD = 1.15, -0.2, 0.65, 1.05  # the centre and half axes of the ellipse that a fold lies in
+# Ellipses, as a centre and half axes: where shading changes, a fold is drawn, and folds are erased.
+SHADED, FOLD, UNFOLDED = (0, 0, 2.0, 1.9), (1.05, -0.2, 0.5, 1.05), (1.1, -0.1, 0.7, 1.1)
+OPENING = 0.9  # of the real one, as the lips are not stretched so far
 SHADOW = 0.8, 1.1, 1.15  # skin in shadow is redder
-FOLD_DEPTH, DIMPLE_DEPTH, DIMPLE_SIZE = 1.2, 0.4, 0.12
+BROAD_DEPTH, FOLD_DEPTH, DIMPLE_DEPTH, DIMPLE_SIZE = 1.5, 1.2, 0.4, 0.12
 HIGHLIGHTS = 0.55  # of their real strength. They depend on the lamp, and a wrong one looks painted
 INCISORS, WHITENING = (slice(10, 18), slice(48, 80)), 1.07  # in the texture
 THROAT, UNKNOWN_SHARE = (0.25, 0.1, 0.1), 0.04  # what the texture fades to, where few mouths reach
@@ -44,6 +45,7 @@ def fit_smile(expression: Expression, faces: Dataset) -> None:
     mean, groups = expression.mean, (collect(faces, False), collect(faces, True))
     resting, smiling = groups
     mean.opening.copy_(mean_of(smiling, lambda s: s.mouth.edges[0, 2] - s.mouth.edges[0, 1]))
+    mean.opening[::2] *= OPENING
     mean.opening[1::2] = 0
     shapes, last = [mean_of(group, _shape) for group in groups], SEAM_PLACES.numel() - 1
     unit = (shapes[0][last] - shapes[0][0]).real / 2
@@ -76,7 +78,8 @@ def _motion(source: Tensor, target: Tensor) -> Tensor:
     """(2, cells, cells), by Gaussian process regression on the landmarks, in the source's frame."""
 
     def kernel(a: Tensor, b: Tensor) -> Tensor:
-        return sum((-((a[:, None] - b).abs() / reach).square() / 2).exp() for reach in REACHES)
+        squares = (a[:, None] - b).abs().square()
+        return torch.stack([(-squares / reach**2 / 2).exp() for reach in REACHES]).sum(0)
 
     weights = torch.linalg.solve(
         kernel(target, target) + 0.002 * torch.eye(len(target)), torch.view_as_real(source - target)
@@ -109,22 +112,29 @@ def _shading(expression: Expression, resting: Groups, smiling: Groups) -> Tensor
     ours = torch.stack([skin(_both_sides(list(map(moved, group)))) for group in resting]).mean(0)
     u, v = u[..., CELLS // 2 :], v[..., CELLS // 2 :]
     known = ramp(torch.minimum(ours[:, 3:], theirs[:, 3:]), 0.3, 0.9)
-    known = known * ramp((u / SHADED[0]).square() + (v / SHADED[1]).square(), 1, 0.5)
+    known = known * _around(u, v, SHADED)
     change = theirs[:, :3] - ours[:, :3]
     broad = box_blur(known * (change - mean_under(change, known)), 3)
 
     # The mean blurs the fold from the nose to the mouth, so that is taken from faces that agree.
-    zone = ramp(((u - FOLD[0]) / FOLD[2]).square() + ((v - FOLD[1]) / FOLD[3]).square(), 1, 0.5)
+    zone = _around(u, v, FOLD)
     part = slice(None), slice(None), slice(CELLS // 4, -CELLS // 4), slice(CELLS // 3)
     views, fold = torch.cat(reals)[part], torch.zeros_like(zone)
     views[:, 3:] = (box_blur(views[:, 3:], 3) > 0.99) * zone[part]
     fold[part] = pattern(align(views, 9, (0.045, 0.03), 0.06), 9).mean(0, True)
     dimple = (-((u - 1).square() + v.square()) / DIMPLE_SIZE**2).exp()
     fine = (FOLD_DEPTH * fold - DIMPLE_DEPTH * dimple) * torch.tensor(SHADOW)[:, None, None]
-    added = broad + fine
+    added = BROAD_DEPTH * broad + fine
     added = added * torch.where(brightness(added) > 0, HIGHLIGHTS, 1)
-    halves = torch.cat([torch.cat([added, 0 * zone], 1), torch.cat([-broad / 2, 0.75 * zone], 1)])
+    halves = torch.cat(
+        [torch.cat([added, 0 * zone], 1), torch.cat([-broad, 0.8 * _around(u, v, UNFOLDED)], 1)]
+    )
     return torch.cat([halves.flip(3), halves], dim=3)
+
+
+def _around(u: Tensor, v: Tensor, ellipse: tuple[float, ...]) -> Tensor:
+    middle, level, half_width, half_height = ellipse
+    return ramp(((u - middle) / half_width).square() + ((v - level) / half_height).square(), 1, 0.5)
 
 
 def _both_sides(views: list[Tensor]) -> Tensor:

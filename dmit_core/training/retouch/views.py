@@ -13,7 +13,7 @@ from dmit_core.faces import View
 from dmit_core.training.crops import Pose, add_grain, relight
 
 UNKNOWN = 255  # in a part map, where the picture ends
-ALIGNED = Pose()
+ALIGNED, PIVOT = Pose(), 0.5 + 0.735j  # a pose turns about the mouth
 _INVERSE = cv2.WARP_INVERSE_MAP
 
 
@@ -24,10 +24,10 @@ class Portrait(NamedTuple):
     @classmethod
     def of(cls, faces: Dataset, index: int, mirrored: bool = False) -> "Portrait":
         pair = faces.picture(index), part_map(faces.examples[index])
-        return cls(*(np.asarray(cv2.flip(one, 1)) if mirrored else one for one in pair))
+        return cls(*(np.asarray(cv2.flip(one, 1), np.uint8) if mirrored else one for one in pair))
 
     def cut(self, view: View, pose: Pose = ALIGNED, finer: int = 1) -> "Portrait":
-        """`pose` turns about the view's centre. The part map is `finer` times the view's size."""
+        """The part map is `finer` times the view's size."""
         picture = self.picture
         while picture.shape[1] > 1.5 * view.scale * FRAME[2]:
             picture = np.asarray(cv2.resize(picture, None, None, 0.5, 0.5, cv2.INTER_AREA))
@@ -47,10 +47,10 @@ class Portrait(NamedTuple):
 def _matrix(view: View, pose: Pose, side: int, finer: int) -> NDArray[np.float64]:
     """From the view's pixels to those of a picture that is `side` wide."""
     left, top, span = FRAME
-    half = complex(*view.size) / 2
-    centre = complex(view.left + pose.x - left, view.top + pose.y - top) + half / view.scale
-    step = side / span / view.scale / finer * np.exp(complex(pose.log_scale, pose.angle))
-    origin = centre * side / span - 0.5 - 0.5j - step * (finer * half - 0.5 - 0.5j)
+    turn = np.exp(complex(pose.log_scale, pose.angle))
+    corner = PIVOT + complex(pose.x, pose.y) + turn * (complex(view.left, view.top) - PIVOT)
+    step = side / span / view.scale / finer * turn
+    origin = (corner - complex(left, top)) * side / span + (step - 1) * (0.5 + 0.5j)
     return np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
 
 

@@ -143,7 +143,7 @@ class OpenVinoBackend(Backend):
 
     def _compile(self, key: _Key, inputs: Arrays, config: dict[str, object]) -> Any:
         # These import onnx, which is slow to load and which a warm run does not need.
-        from engine.backends.openvino.passes import rewrite_layers
+        from engine.backends.openvino.passes import rewrite_enlargements, rewrite_layers
         from engine.bundle.graphs import task_graph
 
         graph = task_graph(self._bundle, key.task, key.image_type, key.part)
@@ -151,7 +151,9 @@ class OpenVinoBackend(Backend):
         names = _input_names(model) & inputs.keys()
         model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
         ranges = self._bundle.ranges if self.precision == "int8" else None
-        if key.task not in RETOUCH_TASKS:
+        if key.task in RETOUCH_TASKS:
+            rewrite_enlargements(model)
+        else:
             rewrite_layers(model, self._floats, ranges)
         return self._core.compile_model(model, "CPU", config)
 

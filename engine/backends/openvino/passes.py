@@ -19,6 +19,7 @@ ops = ov.opset13
 TILE, PATCH = 4, 6
 _POINTS = np.array([0, 1, -1, 2, -0.5])  # and infinity; these keep the rounding error small
 WINOGRAD_CHANNELS, WINOGRAD_PIXELS = 128, 32 * 32  # below either, the transforms cost the gain
+FEW_CHANNELS = 4
 
 
 def _powers(count: int) -> Array:
@@ -40,9 +41,15 @@ def rewrite_layers(model: Any, precision: str, ranges: Ranges | None = None) -> 
         if node.get_type_name() in ("Convolution", "ConvolutionBackpropData"):
             name = node.input_value(1).get_node().get_friendly_name().removeprefix(ENCODER)
             _rewrite(node, precision, np.array(ranges[name]) if ranges and name in ranges else None)
-        elif node.get_type_name() == "Interpolate":
-            *_, height, width = node.output(0).shape
-            node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
+    rewrite_enlargements(model)
+
+
+def rewrite_enlargements(model: Any) -> None:
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "Interpolate" and node.get_attributes()["mode"] != "nearest":
+            _, channels, height, width = node.output(0).shape
+            if channels <= FEW_CHANNELS:
+                node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
     model.validate_nodes_and_infer_types()
 
 
@@ -80,7 +87,7 @@ def _rewrite(node: Any, precision: str, value_range: Array | None) -> None:
 
 
 def _enlarged(x: Any, height: int, width: int) -> Any:
-    """The flow's bilinear enlargement, whose two channels would idle most vector lanes."""
+    """A bilinear enlargement, whose few channels would idle most vector lanes."""
 
     def weights(before: int, after: int) -> Array:
         positions = ((np.arange(after) + 0.5) * before / after - 0.5).clip(0, before - 1)

@@ -44,7 +44,7 @@ def test_a_phone_video_is_edited_upright(cli, faces, frame, turn, mirror):
     result = frames_of("out.mp4")[0]
     assert display_matrix(result) == display_matrix(frames_of("in.mp4")[0]) is not None
     shown = np.rot90(rgb(result), turn // 90)[:, ::step]
-    smiling = faces.translate(frame, domain="smile")
+    (smiling,) = faces.stream([frame], domain="smile")
     assert psnr(shown, smiling) > psnr(frame, smiling) + 5
 
 

@@ -64,9 +64,9 @@ def test_a_decoders_own_buffers_are_left_alone(faces, frame):
     np.testing.assert_array_equal(buffer, kept)
 
 
-def test_values_outside_the_rgb_cube_survive(faces):
+def test_values_outside_the_rgb_cube_survive(generator_alone):
     source = av.VideoFrame.from_ndarray(noise(96, 64), "yuv420p")
-    result = faces.translate(source, domain="smile", faces=[[2, 2, 12, 12]])
+    result = generator_alone.translate(source, domain="smile", faces=[[2, 2, 12, 12]])
     for before, after in zip(plane_arrays(source), plane_arrays(result), strict=True):
         np.testing.assert_array_equal(after[len(after) // 2 :], before[len(after) // 2 :])
     assert (convert(result, "gray").to_ndarray() != convert(source, "gray").to_ndarray()).any()
