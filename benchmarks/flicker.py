@@ -40,7 +40,8 @@ def print_flicker(path: Path, translator: Translator, domain: str) -> None:
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     flows = [finder.calc(b, a, None) for a, b in pairwise(greys)]  # type: ignore[call-overload]
     clip = list(translator.translations(frames, domain=domain))
-    alone = np.array(list(translator.stream(frames, domain=domain, temporal=False)))
+    # Each as a clip of its own, since a still gets another smile.
+    alone = np.array([next(translator.stream([frame], domain=domain)) for frame in frames])
     smoothed = flicker(frames, np.array([result.picture for result in clip]), flows)
     change, added = np.divide(smoothed, flicker(frames, alone, flows))
     print(

@@ -11,7 +11,6 @@ import av
 import cv2
 import numpy as np
 import onnx
-import onnx.inliner
 
 from engine.backends.libraries import openvino_core
 from engine.bundle import open_bundle
@@ -22,36 +21,40 @@ SIZE, SMILE = BUNDLE.manifest.size, BUNDLE.manifest.domains.index("smile")
 
 
 def load(name: str) -> Any:
-    graph = onnx.inliner.inline_local_functions(onnx.load(BUNDLE.folder / f"{name}.onnx"))
+    graph = onnx.load(BUNDLE.folder / f"{name}.onnx")
     model = openvino_core().read_model(graph.SerializeToString())
     for value in model.inputs:
         shape = [side.get_length() if side.is_static else 1 for side in value.partial_shape]
-        if "image" in value.names:
-            shape[1:3] = SIZE, SIZE
-        elif "content" in value.names:
-            shape[2:] = [SIZE // BUNDLE.manifest.size_multiple] * 2
         model.reshape({value: shape})
-    return openvino_core().compile_model(model, "CPU")
+    # The expression graph works out positions, which need FP32.
+    config = {"INFERENCE_PRECISION_HINT": "f32"} if name == "expression" else {}
+    return openvino_core().compile_model(model, "CPU", config)
 
 
 def smile(graphs: list[Any], picture: Array, landmarks: Array) -> None:
-    assert BUNDLE.manifest.face
-    aligned = SIZE * np.array(BUNDLE.manifest.face.landmarks)
-    matrix = cv2.estimateAffinePartial2D(landmarks, aligned, method=cv2.LMEDS)[0]
-    image = cv2.warpAffine(picture, matrix, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)[None]
-    *encoders, generator = graphs
-    present, style, content = (encoder(image)[0] for encoder in encoders)
-    domain = present.copy()
-    domain[0, SMILE : SMILE + 2] = 1, 0
-    inputs = {"content": content, "domain": domain, "style": style, "present": present}
-    face = generator(inputs | {"image": image})["frame"][0]
+    assert BUNDLE.manifest.face and BUNDLE.manifest.retouch
+    reader, expression = graphs
+    view, aligned = BUNDLE.manifest.retouch.views["expression"], BUNDLE.manifest.face.landmarks
+
+    def cut(places: Array, size: tuple[int, int]) -> tuple[Array, Array]:
+        matrix = cv2.estimateAffinePartial2D(landmarks, places, method=cv2.LMEDS)[0]
+        return cv2.warpAffine(picture, matrix, size, borderMode=cv2.BORDER_REPLICATE), matrix
+
+    present = reader(cut(SIZE * np.array(aligned), (SIZE, SIZE))[0][None])["present"]
+    image, matrix = cut(view.scale * np.subtract(aligned, (view.left, view.top)), view.size)
+    amounts, still = np.eye(present.size, dtype="f")[[SMILE]], np.zeros((1, 1), "f")
+    inputs = {"amounts": amounts, "present": present, "still": still}
+    edit = expression(inputs | {"image": image[None]})
+    x, y = edit["flow"][0] + np.indices(image.shape[:2], np.float32)[::-1]
+    warped = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    face = (warped + edit["tint"][0].transpose(1, 2, 0)).clip(0, 255).astype(np.uint8, "C")
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     cv2.warpAffine(face, matrix, picture.shape[1::-1], picture, flags, cv2.BORDER_TRANSPARENT)
 
 
 def main(source: str, target: str, yunet: str, search_width: str) -> float:
     start, count = time.perf_counter(), 0
-    graphs = [load(name) for name in ("reader", "style_encoder", "content_encoder", "generator")]
+    graphs = [load(name) for name in ("reader", "expression")]
     detector = cv2.FaceDetectorYN.create(yunet, "", (32, 32), 0.75)
     with av.open(f"file:{source}", "r") as reader, av.open(f"file:{target}", "w") as writer:
         video = reader.streams.video[0]

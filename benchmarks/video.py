@@ -108,7 +108,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--grain", type=float, default=2.0, help="its noise, in grey levels")
     parser.add_argument("--frames", type=int, nargs="+", default=[900], help="its lengths")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--flicker", action="store_true", help="measure that instead")
+    parser.add_argument("--flicker", action="store_true", help="measure that, and speech, instead")
     parser.add_argument("--model", default="faces")
     parser.add_argument("--domain", default="smile")
     parser.add_argument("--face-detector", default="cascade")
@@ -126,6 +126,11 @@ def main(argv: list[str] | None = None) -> int:
             if args.flicker:
                 with Translator(args.model, face_detector=args.face_detector) as translator:
                     print_flicker(clip, translator, args.domain)
+                    if translator.manifest.face:
+                        # It imports torch, which would count toward a child's peak memory.
+                        from benchmarks.speech import print_speech
+
+                        print_speech(clip, translator, args.domain)
             else:
                 print_rates(clip, Path(name, "result.mp4"), args)
     return 0

@@ -19,6 +19,7 @@ MOUTH = View(
     96,
 )
 REACH = 4.0  # how far onto the lips it may draw, in the pixels of the lower face's view
+MOST_SHADE = 0.3  # as a logarithm. With more, it draws gaps between the teeth
 
 
 class Detail(nn.Module):
@@ -48,7 +49,7 @@ class Detail(nn.Module):
         # It scales the detail that is there. Drawing each pixel itself, it would add a pattern.
         shade, contrast = enlarge(self.head(features), 2).split(3, dim=1)
         shade = (shade + 4 * shade.mean(1, keepdim=True)) / 2
-        drawn = (sharp + 0.05) * shade.tanh().exp() - 0.05
+        drawn = (sharp + 0.05) * (MOST_SHADE * (shade / MOST_SHADE).tanh()).exp() - 0.05
         drawn = drawn + 2 * (2 * contrast).tanh() * (drawn - box_blur(drawn, 3))
         window = (painted + shut) * ramp(inside, -REACH, -1)
         return Retouch(window * (drawn - picture))

@@ -23,6 +23,7 @@ BLACK = 0.06  # added before a logarithm, which would otherwise stretch the nois
 MOST_CONTRAST = 1.25  # that the strands' own is scaled by
 SHEEN, BRIGHTENING = 0.6, 0.1  # hair that was dark looks muddy in the real mean
 MOST_GAIN, USUAL_STYLE, GROWTH_STEPS = 3.5, 1.5, 14
+UNLIT = -0.02, 0.05  # the brightness at which hair begins to take dye, and takes all of it
 HAIR, SKIN = parts("hair")[0], parts("skin")[0]
 
 
@@ -48,7 +49,7 @@ class Dye(nn.Module):
         small, chances = F.avg_pool2d(picture, 2), logits.softmax(1)
         hair = _attached(chances[:, HAIR : HAIR + 1])
         inner = ramp(hair, 0.7, 0.98)
-        alpha, colour = _matte(picture, small, hair, inner)
+        alpha, colour, nearby = _matte(picture, small, hair, inner)
 
         amount = amounts.sum(1, keepdim=True)
         shares = amounts / (amount + 1e-6)
@@ -65,13 +66,19 @@ class Dye(nn.Module):
 
         before = brightness(colour).clamp(min=0) + BLACK
         relative = contrast * (before.log() - brightness(shade))
+        # At the hair's edge, what is bright is more likely the skin or backdrop than a highlight.
+        inward = enlarge(ramp(box_blur(inner, 5), 0.7, 1), 2)
+        relative = relative - bleach * (1 - inward) * F.relu(relative)
         dyed = (wanted + relative * (1 + SHEEN * (shares @ self.sheen)[..., None, None])).exp()
-        softened = dyed * (1 + (dyed / (1 + BLACK)) ** 4) ** -0.25  # highlights approach white
+        # Highlights approach white. A CPU takes squares and roots far faster than other powers.
+        softened = dyed / (1 + (dyed / (1 + BLACK)).square().square()).sqrt().sqrt()
         gain = contrast * brightness(softened) / before
         # A few stray cells are no head of hair.
         alpha = (
             alpha * amount[..., None, None] * ramp(inner.mean((2, 3), keepdim=True), 0.002, 0.008)
         )
+        # A shadow that holds no strands would become a flat patch.
+        alpha = alpha * ramp(brightness(nearby), *UNLIT)
         tint = alpha * (softened - BLACK - colour)
         return Retouch(
             tint, -_slope(picture, tint, alpha * (gain - 1)).clamp(-0.75, MOST_GAIN - 1.0)
@@ -93,8 +100,8 @@ def _attached(hair: Tensor) -> Tensor:
     return hair * enlarge(F.max_pool2d(reached, 3, 1, 1), 2) * edge
 
 
-def _matte(picture: Tensor, small: Tensor, hair: Tensor, inner: Tensor) -> tuple[Tensor, Tensor]:
-    """The share of hair in each pixel, and that hair's own colour.
+def _matte(picture: Tensor, small: Tensor, hair: Tensor, inner: Tensor) -> tuple[Tensor, ...]:
+    """The share of hair in each pixel, that hair's own colour, and that of the hair around it.
 
     The parser's outline is coarse. Near it, a pixel's colour says where it lies between the hair
     and what is beside the hair.
@@ -111,11 +118,11 @@ def _matte(picture: Tensor, small: Tensor, hair: Tensor, inner: Tensor) -> tuple
     by_colour = ((picture - back) * apart).sum(1, keepdim=True) / (distance + 1e-4)
     trust = distance / (distance + 0.03)
     by_colour = torch.maximum(
-        ramp(by_colour, 0.08, 0.92) * ramp(hair, 0.2, 0.7), ramp(hair, 0.85, 0.99)
+        ramp(by_colour, 0.12, 0.92) * ramp(hair, 0.3, 0.8), ramp(hair, 0.88, 0.99)
     )
-    by_parser = ramp(hair, 0.6, 0.96)
+    by_parser = ramp(hair, 0.7, 0.98)
     alpha = by_parser + trust * (by_colour - by_parser)
-    return alpha, front + alpha * (picture - back - alpha * apart)
+    return alpha, front + alpha * (picture - back - alpha * apart), front
 
 
 def _slope(picture: Tensor, tint: Tensor, usual: Tensor) -> Tensor:

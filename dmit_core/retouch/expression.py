@@ -42,25 +42,28 @@ class Expression(nn.Module):
         small, bare, lips = F.avg_pool2d(picture, 2), maps.bare.sigmoid(), maps.lips.sigmoid()
         u, v = mouth.frame(*positions(picture))
         near = F.relu(1 - F.avg_pool2d((u / 1.2).square() + (v / 0.6).square(), 2))
-        room = _room(smiling)
-        asked = amounts * _is_seen(maps, near)
+        room, nose = _room(smiling), read_nose(maps, mouth)
+        is_seen, is_clear = _visibility(maps, near, nose)
+        asked = amounts * is_seen
         amounts = asked * room
         more, less = amounts.split(1, dim=1)
         # The outline of the face stays where it is, and so does whatever is in front of the face.
         free = enlarge(ramp(box_blur(box_blur(bare, 5), 5) + near, 0.45, 0.95), 2)
 
-        motion, shade, folds = self.mean(mouth, read_nose(maps, mouth), u, v, amounts, still)
+        motion, shade, folds = self.mean(mouth, nose, u, v, amounts, still)
         seen = torch.cat([picture, enlarge(bare * (1 - lips), 2)], dim=1)
         moved, skin = warp(seen, mouth.offset(*motion.split(1, dim=1))).split(3, dim=1)
         shade = shade + folds * _unfolding(moved, skin)
-        correction = self.fitter(moved * shade.exp(), u, v, amounts / (more + less + 1e-6))
+        places, shares = torch.cat([u, v], dim=1) + motion, amounts / (more + less + 1e-6)
+        correction, fitted = self.fitter(moved * shade.exp(), places, shares)
         move, scale, added = correction.split([2, 1, 3], dim=1)
         amount = (more + less).clamp(max=1)[..., None, None]
         across, down = (motion + amount * move).split(1, dim=1)
         gain = (free * ((1 + scale) * shade + amount * added)).exp()
 
         own = shows_teeth(picture, mouth, u, v, enlarge(lips, 2), smiling)
-        parted = part_lips(mouth, self.mean.opening, still * asked * ramp(room, 0, 0.6), own, more)
+        parting = still * is_clear * asked * ramp(room, 0, 0.6)
+        parted = part_lips(mouth, self.mean.opening, parting, own, more)
         further, depth, inside = parted.apply(u + across, v + down)
         flow = free * mouth.offset(across, down + further)
         warped, shown = warp(torch.cat([picture, enlarge(bare, 2)], 1), flow).split(3, dim=1)
@@ -70,19 +73,21 @@ class Expression(nn.Module):
         teeth = self.teeth.colour(skin_light(small, bare)) * self.teeth(
             u + across, depth, soft=True
         )
-        seam = 0.55 * mean_under(small**1.3, lips)
+        seam = 0.55 * mean_under(small, lips) ** 1.3
         kept = gain * (1 - cover) * (1 - line)
-        tint = (kept - 1) * warped + gain * (cover * teeth + line * seam)
+        tint = (kept - 1) * warped + cover * teeth + gain * line * seam
         guide = torch.cat([u + across, depth, inside, painted, parted.shut + 0 * u], dim=1)
-        return Retouch(tint, 1 - kept[:, 1:2], flow, guide, correction)
+        return Retouch(tint, 1 - kept[:, 1:2], flow, guide, fitted)
 
 
 def _unfolding(picture: Tensor, skin: Tensor) -> Tensor:
     """The logarithm of the gain that would even out the skin's creases."""
-    logs = (picture + 0.04).log()
-    sums = box_blur(box_blur(F.avg_pool2d(torch.cat([logs * skin, skin], dim=1), 4), 3), 3)
+    picture = picture + 0.04
+    sums = torch.cat([picture * skin, skin], dim=1)[:, :, 1::2, 1::2]
+    sums = box_blur(box_blur(F.avg_pool2d(sums, 2), 3), 3)
     around = enlarge(sums[:, :3] / (sums[:, 3:] + 1e-3), 4)
-    return ramp(skin, 0.6, 1) * (around - logs).clamp(-0.1, 0.5)
+    logs = 2 * (around - picture) / (around + picture)  # near enough, and much faster
+    return ramp(skin, 0.6, 1) * logs.clamp(-0.1, 0.5)
 
 
 def _room(smiling: Tensor) -> Tensor:
@@ -91,8 +96,12 @@ def _room(smiling: Tensor) -> Tensor:
     return torch.cat([ramp(odds, 4.0, 0.0), ramp(odds, -3.0, 0.5)], dim=1)
 
 
-def _is_seen(maps: Heatmaps, near: Tensor) -> Tensor:
-    """(N, 1): 0 where something covers the mouth."""
+def _visibility(maps: Heatmaps, near: Tensor, nose: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """Each is (N, 1). The first is 0 where something covers the mouth. The second is 0 where the
+    mouth cannot be given teeth, because it is partly covered or is seen from the side.
+    """
     area = maps.lips.sigmoid().sum((2, 3)) * 4 / UNIT**2
     bare = mean_under(maps.bare.sigmoid(), near).flatten(1)
-    return ramp(bare, 0.72, 0.85) * ramp(area, 0.08, 0.16)
+    turn, level = (place.flatten(1) for place in nose)
+    is_seen = ramp(bare, 0.76, 0.88) * ramp(area, 0.08, 0.16) * ramp(level, -0.1, -0.25)
+    return is_seen, ramp(bare, 0.88, 0.94) * ramp(turn.abs(), 0.65, 0.5)

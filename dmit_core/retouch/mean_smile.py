@@ -10,7 +10,7 @@ from dmit_core.retouch.parting import UPPER_SHARE
 CELLS, REACH = 128, 3.6  # the maps span this far each way from the mouth's centre
 # How much of the real widening and lift is made, to add a smile and to remove one. Lips that are
 # stretched as far as real ones look pulled, since real ones also turn away around the teeth.
-SHARES = (0.6, 1.15), (0.85, 1.0)
+SHARES = (0.62, 1.3), (0.85, 1.0)
 EVENING = 0.75  # how much of a mouth's own width and curl a new expression evens out
 CLIP_SHADING = 0.75  # a smile whose lips do not part has shallower folds
 CORNER = 0.27  # how far the corner of a real smile moves, outward and up
@@ -64,6 +64,6 @@ class MeanSmile(nn.Module):
         width = folds + (1 + outward - folds) * ramp(v, -1, 0)
         u = (u - nose[0] * (-v / 0.6).clamp(-0.3, 1.0)) / width  # a turned head shears them
         amounts = amounts * (CLIP_SHADING + (1 - CLIP_SHADING) * still)
-        shading = (amounts[..., None, None, None] * self.shading).sum(1)
+        shading = (amounts @ self.shading.flatten(1)).view(-1, *self.shading.shape[1:])
         shade, unfolding = look_up(shading, u / REACH, v / REACH).split(3, dim=1)
         return motion, shade, unfolding

@@ -7,14 +7,18 @@ from dmit_core.faces import BARE_FACE, FACE_DOMAINS, FACE_GROUPS, PARTS, SMILE, 
 from dmit_core.retouch.detail import Detail
 from dmit_core.retouch.dye import Dye
 from dmit_core.retouch.expression import Expression
-from dmit_core.retouch.maps import Retouch, box_blur, enlarge, ramp
+from dmit_core.retouch.maps import Retouch, box_blur, enlarge, positions, ramp
 from dmit_core.retouch.parser import Parser
 
 (EYES,) = parts("eyes")
-# Where the generator may edit, for each of the domains that are left to it.
-BOUNDS = dict.fromkeys([*FACE_GROUPS["gender"], *FACE_GROUPS["age"]], BARE_FACE) | dict.fromkeys(
-    FACE_GROUPS["fringe"], parts("skin", "brows", "eyes", "hair")
-)
+# Where the generator may edit, for each group that is left to it: on which parts, and between which
+# heights in the crop.
+BOUNDS = {
+    "gender": (BARE_FACE, 0.38, 1.0),
+    "age": (BARE_FACE, 0.0, 1.0),
+    "fringe": (parts("skin", "brows", "eyes", "hair"), 0.0, 0.62),
+}
+FADE = 0.06
 
 
 def columns(group: str) -> slice:
@@ -29,17 +33,25 @@ class Retoucher(nn.Module):
         super().__init__()
         self.parser, self.dye = Parser(), Dye()
         self.expression, self.detail = Expression(), Detail()
-        allowed = [[p in BOUNDS.get(d, ()) for p in range(len(PARTS))] for d in FACE_DOMAINS]
-        self.allowed = nn.Buffer(torch.tensor(allowed).float(), persistent=False)
+        self.allowed = nn.Buffer(torch.zeros(len(FACE_DOMAINS), len(PARTS)), persistent=False)
+        self.reaches = nn.Buffer(torch.zeros(len(FACE_DOMAINS), 2), persistent=False)  # up, down
+        for group, (allowed, top, bottom) in BOUNDS.items():
+            self.allowed[columns(group), list(allowed)] = 1
+            self.reaches[columns(group)] = torch.tensor([1 - top, bottom])
         self.emphasis = nn.Buffer(torch.ones(len(FACE_DOMAINS)))
 
     def bound(self, crop: Tensor, amounts: Tensor) -> Tensor:
         """(N, 1, H, W): how much of the generator's edit is kept."""
-        allowed = ((amounts.abs() > 0).float() @ self.allowed).clamp(max=1)[..., None, None]
+        asked = (amounts.abs() > 0).float()
+        allowed = (asked @ self.allowed).clamp(max=1)[..., None, None]
+        up, down = (asked[..., None] * self.reaches).amax(1)[..., None, None].split(1, dim=1)
         chances = self.parser(2 * crop - 1).softmax(1)
-        inside = box_blur((chances * allowed).sum(1, keepdim=True), 3)
-        # It would repaint an iris with four pixels.
-        return enlarge(ramp(inside, 0.6, 0.98) * ramp(chances[:, EYES : EYES + 1], 0.75, 0.3), 2)
+        inside = (chances * allowed).sum(1, keepdim=True)
+        # It would move the jaw by painting over it, and repaint an iris with four pixels.
+        inside = ramp(inside, 0.5, 0.9) * ramp(box_blur(box_blur(inside, 5), 5), 0.62, 0.97)
+        inside = inside * ramp(chances[:, EYES : EYES + 1], 0.75, 0.3)
+        y = positions(inside)[1] / inside.shape[2]
+        return enlarge(inside * ramp(torch.minimum(y - 1 + up, down - y), 0, FADE), 2)
 
     def dye_hair(self, head: Tensor, amounts: Tensor, style: Tensor) -> Retouch:
         logits = self.parser(2 * head - 1)

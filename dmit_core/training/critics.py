@@ -114,10 +114,12 @@ def mistakes(logits: Tensor, domain: Tensor) -> Tensor:
 
 def shifted(pictures: list[Tensor], reach: int) -> list[Tensor]:
     """Each row by up to `reach` pixels, so that no pattern can rely on the critic's strides."""
-    count, _, side, _ = pictures[0].shape
-    device = pictures[0].device
+    (count, _, height, width), device = pictures[0].shape, pictures[0].device
     shifts = torch.randint(-reach, reach + 1, (2, count, 1), device=device)
-    x, y = (2 * (torch.arange(side, device=device) + shifts) + 1) / side - 1
+    x, y = (
+        (2 * (torch.arange(side, device=device) + shift) + 1) / side - 1
+        for side, shift in zip((width, height), shifts, strict=True)
+    )
     grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
     return [F.grid_sample(p, grid, "nearest", "reflection", False) for p in pictures]
 

@@ -144,10 +144,13 @@ def test_a_clip_is_smoothed_as_on_the_host(pairs, portrait, region, dtype):
     levels[5:] = 255 - levels[5:]  # a cut
     frames = (levels / 255 * np.iinfo(dtype).max).astype(dtype)
     pair = pairs[region == "faces"]
-    options = {"domain": "smile", "faces": [LANDMARKS] * 7} if region == "faces" else {}
-    options = {"domain": "winter"} | options
-    result, expected = map(np.array, pair.stream(frames, **options))
-    alone, hosts_alone = np.array(pair.stream(frames, temporal=False, **options), float)
+
+    def edit(clip):
+        smiling = {"domain": "smile", "faces": [LANDMARKS] * len(clip)}
+        return pair.stream(clip, **(smiling if region == "faces" else {"domain": "winter"}))
+
+    result, expected = map(np.array, edit(frames))
+    alone, hosts_alone = np.concatenate([edit(frame[None]) for frame in frames], 1, dtype=float)
     assert_same_edit(result, expected, frames)
     ours, hosts = result - alone, expected - hosts_alone
     assert np.corrcoef(ours.ravel(), hosts.ravel())[0, 1] > 0.9

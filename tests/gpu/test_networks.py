@@ -26,7 +26,7 @@ from engine.backends.tensorrt.nodes import FEATURE_MAPS, insert_plugins
 from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.bundle.modules import task_modules
 from engine.bundle.signature import Signature
-from engine.bundle.tasks import Layout, Task
+from engine.bundle.tasks import DMIT_TASKS, Layout, Task
 from engine.bundle.trained import read_bundle
 from tests.gpu.launch import with_triton
 
@@ -50,7 +50,7 @@ def some_probes(bundle, task, rows):
 def test_gpu_graphs_equal_the_bundles(bundles, model, precision, least):
     bundle = bundles[model]
     for task in bundle.manifest.tasks:
-        sides = (bundle.manifest.size,) * 2 if task is Task.READ else (48, 64)
+        sides = (48, 64) if task in DMIT_TASKS else bundle.manifest.usual_size(task)[::-1]
         graph, inputs = gpu_graph(bundle, task, UINT8, precision), probes(bundle, task, *sides)
         onnx.checker.check_model(graph, full_check=True)
         assert decibels(run_graph(graph, inputs), reference(bundle, task, inputs)) >= least

@@ -33,7 +33,7 @@ def test_every_task_matches_fp32(gpu_backend, models, model, precision, least):
     bundle = models[model]
     with closing(open_backend(bundle, gpu_backend, precision)[1]) as backend:
         for task in bundle.manifest.tasks:
-            inputs = probes(bundle, task, bundle.manifest.size, bundle.manifest.size)
+            inputs = probes(bundle, task, *bundle.manifest.usual_size(task)[::-1])
             expected = reference(bundle, task, inputs)
             assert decibels(backend.run(task, inputs), expected) >= least, task
             alone = backend.run(task, {name: batch[:1] for name, batch in inputs.items()})

@@ -65,4 +65,8 @@ class MouthCritic(nn.Module):
         )
         critic = hinge(project(of_real, labels), 1) + hinge(project(of_fake, labels), -1)
         critic = critic + hinge(project(of_real, 1 - labels), -1) / 2
-        return {"critic": critic, "adversarial": fooling(project(of_edit, labels))}
+        # The faintest expression is the easiest to make look real, so two heads ask for more.
+        coarse = [of_edit[1], of_edit[-1]]
+        expression = fooling(project(coarse, labels)) - fooling(project(coarse, 1 - labels))
+        adversarial = fooling(project(of_edit, labels))
+        return {"critic": critic, "adversarial": adversarial, "expression": expression}

@@ -17,6 +17,7 @@ from dmit_core.retouch.detail import Detail
 from dmit_core.retouch.expression import Expression
 from dmit_core.retouch.maps import enlarge, look_up, positions
 from dmit_core.training.backbone import Backbone
+from dmit_core.training.critics import shifted
 from dmit_core.training.crops import to_pictures
 from dmit_core.training.machine import Machine
 from dmit_core.training.recipe import Schedule
@@ -26,7 +27,7 @@ from dmit_core.training.retouch.samples import FINE
 from dmit_core.training.stage import Stage
 
 ROWS, COLUMNS = slice(40, 112), slice(32, 128)  # of the lower face's view, that are judged
-AVERAGE_STEPS = 200
+AVERAGE_STEPS, SHIFT = 300, 4
 
 
 class Mouths(nn.Module):
@@ -73,12 +74,17 @@ class MouthStage(Stage):
         ]
 
     def losses(self, batch: MouthBatch) -> Tensors:
-        windows, added, correction = self.model(batch)
-        move, _, shade = correction[:, :, ROWS, COLUMNS].split([2, 1, 3], dim=1)
-        return self.critic(_real_windows(batch), 2 * windows - 1, batch.labels) | {
-            "move": 30 * move.square().mean() + 8000 * _roughness(move),
-            "shade": 8 * shade.square().mean() + 600 * _roughness(shade),
-            "detail": 1500 * added.square().mean(),
+        windows, added, maps = self.model(batch)
+        # The discriminator's strides fall anywhere, so that no pattern can rely on them.
+        pair = shifted([_real_windows(batch), 2 * windows - 1], SHIFT)
+        with self.machine.autocast():
+            terms = self.critic(*pair, batch.labels)
+        move, shade = maps[:, :2], maps[:, -2:]
+        return terms | {
+            "move": 1.5 * move.square().mean() + 150 * _roughness(move),
+            "shade": 2 * shade.square().mean() + 40 * _roughness(shade),
+            "fit": 0.3 * maps.square().mean() + 30 * _roughness(maps),
+            "detail": 2500 * added.square().mean(),
         }
 
     def update(self, index: int) -> None:

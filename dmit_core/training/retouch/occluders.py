@@ -7,7 +7,7 @@ from dmit_core.data.dataset import Picture
 from dmit_core.faces import parts
 from dmit_core.training.retouch.views import Portrait
 
-HAND_SHARE = 0.6
+HAND_SHARE, GRILLE_SHARE = 0.55, 0.55
 
 
 def occlude(
@@ -39,11 +39,24 @@ def occlude(
         side = int(len(other) * rng.uniform(0.08, 0.2))
         corner = other[-side:, :side] if rng.random() < 0.5 else other[:side, :side]
         paint = cv2.resize(corner, size) * rng.uniform(0.2, 1.1)
+        if rng.random() < GRILLE_SHARE:
+            rounded = cv2.GaussianBlur(cover, (0, 0), 0.03 * scale)[..., None]
+            paint = rounded * _grille(size, scale, rng)
     shadow = 1 - rng.uniform(0, 0.5) * cv2.GaussianBlur(cover, (0, 0), 0.015 * scale)[..., None]
     soft = cv2.GaussianBlur(cover, (0, 0), rng.uniform(0.4, 1))[..., None]
     picture = (1 - soft) * shadow * view.picture + soft * paint
     hidden = cv2.resize(cover, view.parts.shape[::-1]) > 0.5
     return Portrait(picture.clip(0, 255).astype(np.uint8), np.where(hidden, 0, view.parts))
+
+
+def _grille(size: tuple[int, int], scale: float, rng: np.random.Generator) -> np.ndarray:
+    """A microphone's bars or mesh. Red or bright bars are easily taken for lips and teeth."""
+    x, y = np.meshgrid(*(np.arange(side) / (scale * rng.uniform(0.015, 0.07)) for side in size))
+    points = 2 * np.pi * (x + 1j * y) * np.exp(1j * rng.normal(0, 0.4))
+    bars = np.sin(points.imag) + rng.choice([0, 1]) * np.sin(points.real)
+    hue = np.exp(-rng.exponential((0.15, 0.5, 0.5)) * rng.choice([0, 1]))
+    light = rng.uniform(30, 240) * hue
+    return light * (0.1 + 0.9 * (2 * bars + 0.5).clip(0, 1))[..., None]
 
 
 def _hand(

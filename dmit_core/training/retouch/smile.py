@@ -6,6 +6,7 @@ from torch import Tensor
 from dmit_core.data.dataset import Dataset
 from dmit_core.retouch import teeth
 from dmit_core.retouch.expression import Expression
+from dmit_core.retouch.fitter import SHADOW
 from dmit_core.retouch.maps import (
     box_blur,
     brightness,
@@ -31,11 +32,11 @@ from dmit_core.training.retouch.shades import regress
 REACHES = 0.7, 1.5  # of the kernels that spread the landmarks' motion over the skin
 # Ellipses, as a centre and half axes: where shading changes, a fold is drawn, and folds are erased.
 SHADED, FOLD, UNFOLDED = (0, 0, 2.0, 1.9), (1.05, -0.2, 0.5, 1.05), (1.1, -0.1, 0.7, 1.1)
-OPENING = 0.9  # of the real one, as the lips are not stretched so far
-SHADOW = 0.8, 1.1, 1.15  # skin in shadow is redder
 BROAD_DEPTH, FOLD_DEPTH, DIMPLE_DEPTH, DIMPLE_SIZE = 1.5, 1.2, 0.4, 0.12
 HIGHLIGHTS = 0.55  # of their real strength. They depend on the lamp, and a wrong one looks painted
-INCISORS, WHITENING = (slice(10, 18), slice(48, 80)), 1.07  # in the texture
+INCISORS, WHITENING = (slice(10, 18), slice(48, 80)), 1.1  # in the texture
+DIMMING = 0.75  # of that in the data, where dark skin more often means a dim picture than elsewhere
+SHARPENING = 0.6  # makes up for the blur of a mean
 THROAT, UNKNOWN_SHARE = (0.25, 0.1, 0.1), 0.04  # what the texture fades to, where few mouths reach
 
 
@@ -45,7 +46,6 @@ def fit_smile(expression: Expression, faces: Dataset) -> None:
     mean, groups = expression.mean, (collect(faces, False), collect(faces, True))
     resting, smiling = groups
     mean.opening.copy_(mean_of(smiling, lambda s: s.mouth.edges[0, 2] - s.mouth.edges[0, 1]))
-    mean.opening[::2] *= OPENING
     mean.opening[1::2] = 0
     shapes, last = [mean_of(group, _shape) for group in groups], SEAM_PLACES.numel() - 1
     unit = (shapes[0][last] - shapes[0][0]).real / 2
@@ -161,7 +161,10 @@ def _fit_teeth(model: teeth.Teeth, samples: list[Sample]) -> None:
     views = torch.cat(list(map(view, samples)))
     lights = torch.cat([skin_light(sample.picture, sample.bare) for sample in samples])
     colours = views[:, :3, *INCISORS].mean((2, 3), keepdim=True) + 0.01
-    model.lighting.copy_(regress(lights, (WHITENING * colours).flatten(1).log()))
+    logs = (WHITENING * colours).flatten(1).log()
+    logs -= (1 - DIMMING) * (logs.mean(1, keepdim=True) - logs.mean())
+    model.lighting.copy_(regress(lights, logs))
     views[:, :3] /= colours
     views = align(views, 9, (0.03, 0.06), 0.12, symmetric=True)
-    model.texture.copy_(_mean_colour(views, torch.tensor(THROAT)[:, None, None]))
+    texture = _mean_colour(views, torch.tensor(THROAT)[:, None, None])
+    model.texture.copy_(texture + SHARPENING * (texture - box_blur(texture, 5)))

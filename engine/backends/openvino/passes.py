@@ -19,7 +19,7 @@ ops = ov.opset13
 TILE, PATCH = 4, 6
 _POINTS = np.array([0, 1, -1, 2, -0.5])  # and infinity; these keep the rounding error small
 WINOGRAD_CHANNELS, WINOGRAD_PIXELS = 128, 32 * 32  # below either, the transforms cost the gain
-FEW_CHANNELS = 4
+FEW_CHANNELS = 8
 
 
 def _powers(count: int) -> Array:
