@@ -27,7 +27,7 @@ def load(name: str) -> Any:
         shape = [side.get_length() if side.is_static else 1 for side in value.partial_shape]
         model.reshape({value: shape})
     # The expression graph works out positions, which need FP32.
-    config = {"INFERENCE_PRECISION_HINT": "f32"} if name == "expression" else {}
+    config = {"INFERENCE_PRECISION_HINT": "f32"} if name != "reader" else {}
     return openvino_core().compile_model(model, "CPU", config)
 
 
@@ -42,9 +42,8 @@ def smile(graphs: list[Any], picture: Array, landmarks: Array) -> None:
 
     present = reader(cut(SIZE * np.array(aligned), (SIZE, SIZE))[0][None])["present"]
     image, matrix = cut(view.scale * np.subtract(aligned, (view.left, view.top)), view.size)
-    amounts, still = np.eye(present.size, dtype="f")[[SMILE]], np.zeros((1, 1), "f")
-    inputs = {"amounts": amounts, "present": present, "still": still}
-    edit = expression(inputs | {"image": image[None]})
+    amounts = np.eye(present.size, dtype=np.float32)[[SMILE]]
+    edit = expression({"image": image[None], "amounts": amounts, "present": present})
     x, y = edit["flow"][0] + np.indices(image.shape[:2], np.float32)[::-1]
     warped = cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     face = (warped + edit["tint"][0].transpose(1, 2, 0)).clip(0, 255).astype(np.uint8, "C")
@@ -54,7 +53,7 @@ def smile(graphs: list[Any], picture: Array, landmarks: Array) -> None:
 
 def main(source: str, target: str, yunet: str, search_width: str) -> float:
     start, count = time.perf_counter(), 0
-    graphs = [load(name) for name in ("reader", "expression")]
+    graphs = [load(name) for name in ("reader", "clip_expression")]
     detector = cv2.FaceDetectorYN.create(yunet, "", (32, 32), 0.75)
     with av.open(f"file:{source}", "r") as reader, av.open(f"file:{target}", "w") as writer:
         video = reader.streams.video[0]

@@ -1,6 +1,7 @@
 """The mean change between real faces at rest and smiling, carried onto a traced mouth."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dmit_core.retouch.maps import look_up, ramp
@@ -45,14 +46,15 @@ class MeanSmile(nn.Module):
         u: Tensor,
         v: Tensor,
         amounts: Tensor,
-        still: Tensor,
+        *,
+        still: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """At each `u` and `v`: the motion, the shading, and how far folds are to be evened out."""
         short = self.proportions - (proportions(mouth) * self.lips_alone)[:, None]
         short = short / (self.proportions.flip(0) - self.proportions)
         # Evening out the width of a mouth in a clip would keep it from pursing.
-        evened = torch.stack([still, torch.ones_like(still)], dim=2)
-        scales = (self.shares + EVENING * evened * short).clamp(0.15, 1.5)
+        short = short if still else F.pad(short[..., 1:], (1, 0))
+        scales = (self.shares + EVENING * short).clamp(0.15, 1.5)
         scales = (amounts[..., None] * scales)[..., None, None]
         motion = look_up((scales * self.motion).sum(1), u / REACH, v / REACH)
 
@@ -63,7 +65,7 @@ class MeanSmile(nn.Module):
         folds = 1 + added * (FOLDS_WIDTH - 1)
         width = folds + (1 + outward - folds) * ramp(v, -1, 0)
         u = (u - nose[0] * (-v / 0.6).clamp(-0.3, 1.0)) / width  # a turned head shears them
-        amounts = amounts * (CLIP_SHADING + (1 - CLIP_SHADING) * still)
+        amounts = amounts if still else CLIP_SHADING * amounts
         shading = (amounts @ self.shading.flatten(1)).view(-1, *self.shading.shape[1:])
         shade, unfolding = look_up(shading, u / REACH, v / REACH).split(3, dim=1)
         return motion, shade, unfolding

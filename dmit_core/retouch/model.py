@@ -57,11 +57,10 @@ class Retoucher(nn.Module):
         logits = self.parser(2 * head - 1)
         return self.dye(head, logits, (amounts * self.emphasis)[:, columns("hair")], style)
 
-    def express(self, face: Tensor, amounts: Tensor, present: Tensor, still: Tensor) -> Retouch:
-        smiling = present[:, SMILE : SMILE + 1]
-        return self.expression(
-            face, (amounts * self.emphasis)[:, columns("expression")], smiling, still
-        )
+    def express(self, face: Tensor, amounts: Tensor, present: Tensor, *, still: bool) -> Retouch:
+        edit = self.expression if still else self.expression.in_clip
+        asked = (amounts * self.emphasis)[:, columns("expression")]
+        return edit(face, asked, present[:, SMILE : SMILE + 1])
 
     def refine(self, mouth: Tensor, guide: Tensor) -> Retouch:
         return self.detail(mouth, guide, self.expression.teeth)

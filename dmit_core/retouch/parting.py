@@ -14,7 +14,7 @@ NOSE, CHIN = 0.85, 2.2  # how far the lips' motion carries, up and down
 SEAM = 0.035  # of each shut lip is in the other's shadow, and is dropped when they part
 PARTING, SHUTTING = (0.4, 0.9), (0.1, 0.8)  # the amounts at which each begins, and is complete
 LEAST_PARTING = 0.4  # a narrower slit would show no teeth, only a ragged line
-CURL = 0.13  # lips that do not part bend further instead
+CURL = 0.07  # lips that do not part bend further instead
 # Openings that show no more than the tips of teeth, at rest and in a smile. A whole one is 0.37.
 SLITS, GAPE = (0.2, 0.09), 0.3  # the second is too wide to paint, even if it shows no teeth
 

@@ -48,8 +48,8 @@ class RetouchLayout:
     detail_from: float  # the side of a face's crop, in the picture's pixels, that needs `detail`
 
     def __post_init__(self) -> None:
-        if self.views.keys() != {"dye", "expression", "detail"}:
-            raise ValueError("retouching needs a view for dye, expression and detail")
+        if self.views.keys() != {"dye", "expression", "clip_expression", "detail"}:
+            raise ValueError("retouching needs a view for each of its graphs but bounds")
         if sorted(self.groups.values()) != ["dye", "expression"]:
             raise ValueError("retouching needs one group for dye, and one for expression")
 

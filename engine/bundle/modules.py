@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from dmit_core.retouch.maps import Retouch
 from dmit_core.retouch.model import Retoucher
 from engine.bundle.signature import last_graph
-from engine.bundle.tasks import RETOUCH_TASKS, Task
+from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
 
 Tensors = dict[str, Tensor]
@@ -111,8 +111,13 @@ class DyeGraph(RetouchGraph):
 
 
 class ExpressionGraph(RetouchGraph):
-    def forward(self, image: Tensor, amounts: Tensor, present: Tensor, still: Tensor) -> Tensors:
-        return _layers(self.retouch.express(_to_shares(image), amounts, present, still))
+    def forward(self, image: Tensor, amounts: Tensor, present: Tensor) -> Tensors:
+        return _layers(self.retouch.express(_to_shares(image), amounts, present, still=True))
+
+
+class ClipExpressionGraph(RetouchGraph):
+    def forward(self, image: Tensor, amounts: Tensor, present: Tensor) -> Tensors:
+        return _layers(self.retouch.express(_to_shares(image), amounts, present, still=False))
 
 
 class DetailGraph(RetouchGraph):
@@ -120,9 +125,13 @@ class DetailGraph(RetouchGraph):
         return _layers(self.retouch.refine(_to_shares(image), guide))
 
 
-RETOUCH_GRAPHS = dict(
-    zip(RETOUCH_TASKS, (BoundsGraph, DyeGraph, ExpressionGraph, DetailGraph), strict=True)
-)
+RETOUCH_GRAPHS = {
+    Task.BOUNDS: BoundsGraph,
+    Task.DYE: DyeGraph,
+    Task.EXPRESSION: ExpressionGraph,
+    Task.CLIP_EXPRESSION: ClipExpressionGraph,
+    Task.DETAIL: DetailGraph,
+}
 
 
 def _to_shares(image: Tensor) -> Tensor:
@@ -188,13 +197,14 @@ def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:
         "reader": sized(Task.READ),
     }
     if model.retouch:
-        asked, still = {"amounts": domain.clone()}, torch.ones(len(image), 1)
-        smiling = sized(Task.EXPRESSION) | asked | {"present": present.clone(), "still": still}
+        asked = {"amounts": domain.clone()}
+        smiling = sized(Task.EXPRESSION) | asked | {"present": present.clone()}
         guide = ExpressionGraph(model.retouch)(**smiling)["guide"]
         inputs |= {
             "bounds": sized(Task.BOUNDS) | asked,
             "dye": sized(Task.DYE) | asked | {"style": generating["style"]},
             "expression": smiling,
+            "clip_expression": smiling,
             "detail": sized(Task.DETAIL) | {"guide": guide},
         }
     return inputs

@@ -16,12 +16,13 @@ class Task(Enum):
     LAYERS = "image, domain, style[, present] → colour[, mask, flow]"
     BOUNDS = "image, amounts → bounds"
     DYE = "image, amounts, style → tint, cover"
-    EXPRESSION = "image, amounts, present, still → tint, cover, flow, guide"
+    EXPRESSION = "image, amounts, present → tint, cover, flow, guide"
+    CLIP_EXPRESSION = "image, amounts, present → tint, cover, flow"
     DETAIL = "image, guide → tint"
 
 
 DMIT_TASKS = Task.STYLE, Task.FRAME, Task.LAYERS  # they take any size, and have the fused norm
-RETOUCH_TASKS = Task.BOUNDS, Task.DYE, Task.EXPRESSION, Task.DETAIL
+RETOUCH_TASKS = Task.BOUNDS, Task.DYE, Task.EXPRESSION, Task.CLIP_EXPRESSION, Task.DETAIL
 
 
 Part = Literal["whole", "content", "generator"]  # of a task that generates

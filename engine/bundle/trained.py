@@ -32,7 +32,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 NO_LICENCE = "Not stated: the terms of the checkpoint and its training data apply."
 RETOUCH_LAYOUT = RetouchLayout(
-    {"dye": HEAD, "expression": LOWER_FACE, "detail": MOUTH},
+    {"dye": HEAD, "expression": LOWER_FACE, "clip_expression": LOWER_FACE, "detail": MOUTH},
     {"hair": "dye", "expression": "expression"},
     detail_from=300.0,
 )

@@ -25,7 +25,7 @@ from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Turns
 
 GENERATOR = "generator"
-STEPS = steps_of([GENERATOR, *(task.name for task in STAGES)])
+STEPS = steps_of([GENERATOR, *(task.name for task in STAGES.values())])
 
 
 def working_size(size: Size, max_size: int) -> Size:

@@ -19,7 +19,8 @@ from engine.pixels.protocol import Batch, Overlay, Pixels, Tensor
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Turns
 
-STAGES = Task.DYE, Task.EXPRESSION
+# In order: each stage's task for a still, and its task in a clip.
+STAGES = {Task.DYE: Task.DYE, Task.EXPRESSION: Task.CLIP_EXPRESSION}
 
 
 class Retoucher:
@@ -43,9 +44,10 @@ class Retoucher:
 
     def edit(self, batch: Batch, patches: Sequence[Patch], turns: Turns) -> list[Check]:
         checks = []
-        for task in STAGES:
+        for task, clip_task in STAGES.items():
             if chosen := [p for p in patches if p.domain[self._columns[task]].any()]:
-                checks += self._run(task, batch, chosen, turns)
+                is_still = chosen[0].histories is None
+                checks += self._run(task if is_still else clip_task, batch, chosen, turns)
         return checks
 
     def _run(
@@ -76,7 +78,7 @@ class Retoucher:
             with self._stage("composite"):
                 batch.composite(rows[part], matrices[part], overlay, whole=False)
         large = [n for n, p in enumerate(placements) if abs(p.span) >= self._layout.detail_from]
-        if guides and large and patches[0].histories is None:  # nothing is painted in a clip
+        if guides and large:
             guide = pixels.concatenate(guides)[pixels.upload(np.array(large))]
             checks += self._run(Task.DETAIL, batch, [patches[n] for n in large], turns, guide)
         return checks
@@ -111,10 +113,8 @@ class Retoucher:
         if task is Task.DETAIL:
             return {}
         amounts = self._table([p.domain * p.request.strength * p.weight for p in patches])
-        if task is Task.EXPRESSION:
-            # In a clip the lips part only as the person parts them, so that speech stays speech.
-            still = self._table([[patch.histories is None] for patch in patches])
-            return {"amounts": amounts, "present": reading, "still": still}
+        if task is not Task.DYE:
+            return {"amounts": amounts, "present": reading}
         usual = np.zeros(self._manifest.style_dim)
         present = settle_present(reading, amounts, self._pixels.upload(self._groups))
         keeps = self._table([[patch.style is None] for patch in patches])

@@ -55,7 +55,7 @@ def test_network_calls_and_waits_do_not_grow_with_frames_or_faces(monkeypatch, f
     one, more_frames, more_faces = (work_of_each_batch(monkeypatch, frame, *s) for s in shapes)
     assert one == more_frames == more_faces
     waits = one[1].pop("waits")
-    assert one[1] == {"READ": 1, "EXPRESSION": 1} and 0 < waits <= 7
+    assert one[1] == {"READ": 1, "CLIP_EXPRESSION": 1} and 0 < waits <= 7
 
 
 class BusyDevice:

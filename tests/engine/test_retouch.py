@@ -53,6 +53,11 @@ def test_only_the_networks_that_an_edit_needs_run(faces, portrait, tasks, domain
     assert tasks - {Task.READ} == expected
 
 
+def test_a_clip_runs_neither_the_fitter_nor_the_detail(faces, portrait, tasks):
+    list(faces.stream([cv2.resize(portrait, None, fx=1.5, fy=1.5)], domain="smile"))
+    assert tasks - {Task.READ} == {Task.CLIP_EXPRESSION}
+
+
 def test_a_view_lies_where_it_does_in_the_crop():
     placement = Placement(300 + 200j, 400 + 90j)
     view = placement.view_matrix(View(0.25, 0.5, 128, 32, 16))

@@ -59,5 +59,5 @@ def test_a_retouched_groups_amounts_are_scaled(faces):
     stronger, face = emphasise(faces, ["expression=1.5"]), torch.rand(1, 3, 160, 160)
     seen, amounts = [], torch.ones(1, 12)
     stronger.retouch.expression.register_forward_pre_hook(lambda _, given: seen.append(given[1]))
-    stronger.retouch.express(face, amounts, 0 * amounts, torch.ones(1, 1))
+    stronger.retouch.express(face, amounts, 0 * amounts, still=True)
     assert seen[0].tolist() == [[1.5, 1.5]] and (faces.retouch.emphasis == 1).all()

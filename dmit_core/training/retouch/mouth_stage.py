@@ -28,6 +28,10 @@ from dmit_core.training.stage import Stage
 
 ROWS, COLUMNS = slice(40, 112), slice(32, 128)  # of the lower face's view, that are judged
 AVERAGE_STEPS, SHIFT = 300, 4
+# The discriminator asks for deeper folds and rougher teeth than look right on a large portrait, so
+# the result takes only a share of what these last layers add.
+HEADS = "expression.fitter.broad.", "expression.fitter.shade.", "detail.head.1."
+RESTRAINT = 0.5
 
 
 class Mouths(nn.Module):
@@ -40,8 +44,7 @@ class Mouths(nn.Module):
     def forward(self, batch: MouthBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The judged window, the detail that was added to it, and the fitter's correction."""
         source, amounts = batch.source / 2 + 0.5, batch.labels
-        still = torch.ones_like(amounts[:, :1])
-        edit = self.expression(F.avg_pool2d(source, 2), amounts, amounts[:, 1:], still)
+        edit = self.expression(F.avg_pool2d(source, 2), amounts, amounts[:, 1:])
         assert not (edit.flow is None or edit.cover is None or edit.correction is None)
         layers = torch.cat([edit.tint, edit.cover, 2 * edit.flow], dim=1)[:, :, ROWS, COLUMNS]
         tint, cover, flow = enlarge(layers, 2).split([3, 1, 2], dim=1)
@@ -90,7 +93,9 @@ class MouthStage(Stage):
     def update(self, index: int) -> None:
         super().update(index)
         with torch.no_grad():
-            for mean, weight in zip(self.result.parameters(), self.model.parameters(), strict=True):
+            for name, mean in self.result.named_parameters():
+                share = RESTRAINT if name.startswith(HEADS) else 1
+                weight = share * self.model.get_parameter(name)
                 mean.lerp_(weight, 1 / min(1 + index / 4, AVERAGE_STEPS))
 
     def start_from(self, tensors: Tensors, source: Path) -> None:

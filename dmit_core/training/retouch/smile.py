@@ -95,7 +95,7 @@ def _shading(expression: Expression, resting: Groups, smiling: Groups) -> Tensor
 
     def moved(sample: Sample) -> Tensor:
         small = torch.cat([sample.picture, sample.skin], 1)[:, :, ::2, ::2]
-        flow = expression(small[:, :3], torch.eye(2)[:1], torch.zeros(1, 1), torch.ones(1, 1)).flow
+        flow = expression(small[:, :3], torch.eye(2)[:1], torch.zeros(1, 1)).flow
         return in_frame(warp(small, flow), sample.mouth, u * (1 + outward), v - up)
 
     def real(sample: Sample) -> Tensor:

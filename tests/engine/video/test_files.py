@@ -43,9 +43,10 @@ def test_a_phone_video_is_edited_upright(cli, faces, frame, turn, mirror):
     assert cli("in.mp4", "-o", "out.mp4", *SMILE)[0] == 0
     result = frames_of("out.mp4")[0]
     assert display_matrix(result) == display_matrix(frames_of("in.mp4")[0]) is not None
-    shown = np.rot90(rgb(result), turn // 90)[:, ::step]
-    (smiling,) = faces.stream([frame], domain="smile")
-    assert psnr(shown, smiling) > psnr(frame, smiling) + 5
+    pair = frames_of("in.mp4")[0], result
+    source, shown = (np.rot90(rgb(one), turn // 90)[:, ::step] for one in pair)
+    (smiling,) = faces.stream([source], domain="smile")
+    assert psnr(shown, smiling) > psnr(source, smiling) + 5
 
 
 @pytest.mark.parametrize(
