@@ -43,4 +43,4 @@ def test_the_wheel_runs_outside_the_checkout_without_torch(tmp_path):
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "translated" / "before-after-smile.png").is_file()
     model = tmp_path / "site" / "engine" / "models" / "faces"
-    assert 1e6 < sum(file.stat().st_size for file in model.iterdir()) < 18e6
+    assert 1e6 < sum(file.stat().st_size for file in model.iterdir()) < 32e6

@@ -21,6 +21,7 @@ HEAD = View(0.5 - 80 / 112, -16 / 112, 112, 160, 192)
 COLOURS = len(FACE_GROUPS["hair"])
 BLACK = 0.06  # added before a logarithm, which would otherwise stretch the noise in shadows
 MOST_CONTRAST = 1.25  # that the strands' own is scaled by
+ROOTS = 0.75  # how much of the bleach is held back at the hairline
 SHEEN, BRIGHTENING = 0.6, 0.1  # hair that was dark looks muddy in the real mean
 MOST_GAIN, USUAL_STYLE, GROWTH_STEPS = 3.5, 1.5, 14
 UNLIT = -0.02, 0.05  # the brightness at which hair begins to take dye, and takes all of it
@@ -74,15 +75,17 @@ class Dye(nn.Module):
         softened = dyed / (1 + (dyed / (1 + BLACK)).square().square()).sqrt().sqrt()
         gain = contrast * brightness(softened) / before
         # A few stray cells are no head of hair.
-        alpha = (
-            alpha * amount[..., None, None] * ramp(inner.mean((2, 3), keepdim=True), 0.002, 0.008)
-        )
+        is_head = ramp(inner.mean((2, 3), keepdim=True), 0.002, 0.008)
+        alpha = alpha * amount[..., None, None] * is_head
         # A shadow that holds no strands would become a flat patch.
         alpha = alpha * ramp(brightness(nearby), *UNLIT)
+        # Bleach leaves dark roots beside the face, where it would otherwise make a blurred band.
+        beside = enlarge(box_blur(box_blur(chances[:, SKIN : SKIN + 1], 3), 3), 2)
+        roots = bleach * ramp(beside, 0, 0.4)
+        alpha = alpha * (1 - ROOTS * roots)
         tint = alpha * (softened - BLACK - colour)
-        return Retouch(
-            tint, -_slope(picture, tint, alpha * (gain - 1)).clamp(-0.75, MOST_GAIN - 1.0)
-        )
+        slope = _slope(picture, tint, alpha * (gain - 1)).clamp(max=MOST_GAIN - 1.0)
+        return Retouch(tint, -slope.maximum(0.65 * ramp(roots, 0, 0.15) - 0.75))
 
 
 def _attached(hair: Tensor) -> Tensor:

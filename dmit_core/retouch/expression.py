@@ -74,14 +74,13 @@ class Expression(nn.Module):
 
         inside, painted = UNIT * inside, parted.painted * ramp(shown, 0.3, 0.7)
         cover, line = painted * ramp(inside, -0.4, 0.8), parted.shut * ramp(inside, -1.5, -0.7)
-        teeth = self.teeth.colour(skin_light(small, bare)) * self.teeth(
-            u + across, depth, soft=True
-        )
+        teeth = self.teeth(u + across, depth, soft=True)
+        teeth = teeth * self.teeth.colour(skin_light(small, bare))
         seam = 0.55 * mean_under(small, lips) ** 1.3
         kept = gain * (1 - cover) * (1 - line)
         tint = (kept - 1) * warped + cover * teeth + gain * line * seam
         guide = torch.cat([u + across, depth, inside, painted, parted.shut + 0 * u], dim=1)
-        return Retouch(tint, 1 - kept[:, 1:2], flow, guide, fitted)
+        return Retouch(_up_to_white(tint, warped), 1 - kept[:, 1:2], flow, guide, fitted)
 
     def in_clip(self, picture: Tensor, amounts: Tensor, smiling: Tensor) -> Retouch:
         """The mean smile alone. The lips part only as the person parts them, so that speech stays
@@ -97,7 +96,8 @@ class Expression(nn.Module):
         moved, skin = warp(seen, flow / 2).split(3, dim=1)
         change = enlarge((free * (shade + folds * _unfolding(moved, skin, 2))).exp() - 1, 2)
         flow = enlarge(flow, 2)
-        return Retouch(change * warp(picture, flow), -change[:, 1:2], flow)
+        warped = warp(picture, flow)
+        return Retouch(_up_to_white(change * warped, warped), -change[:, 1:2], flow)
 
     def _trace(self, picture: Tensor, amounts: Tensor, smiling: Tensor) -> Tracing:
         maps = self.tracer(2 * picture - 1)
@@ -113,6 +113,11 @@ class Expression(nn.Module):
         parting = amounts * is_seen * is_clear * ramp(room, 0, 0.6)
         amounts = amounts * is_seen * room
         return Tracing(mouth, nose, bare, maps.lips.sigmoid(), free, amounts, parting)
+
+
+def _up_to_white(tint: Tensor, picture: Tensor) -> Tensor:
+    """In an HDR picture, more would glow."""
+    return torch.minimum(tint, 1 - picture)
 
 
 def _unfolding(picture: Tensor, skin: Tensor, cell: int) -> Tensor:

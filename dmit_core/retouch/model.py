@@ -10,7 +10,8 @@ from dmit_core.retouch.expression import Expression
 from dmit_core.retouch.maps import Retouch, box_blur, enlarge, positions, ramp
 from dmit_core.retouch.parser import Parser
 
-(EYES,) = parts("eyes")
+# The generator would repaint an iris with four pixels, and smear lipstick past the lips.
+DELICATE = parts("eyes", "mouth", "upper-lip", "lower-lip")
 # Where the generator may edit, for each group that is left to it: on which parts, and between which
 # heights in the crop.
 BOUNDS = {
@@ -47,9 +48,10 @@ class Retoucher(nn.Module):
         up, down = (asked[..., None] * self.reaches).amax(1)[..., None, None].split(1, dim=1)
         chances = self.parser(2 * crop - 1).softmax(1)
         inside = (chances * allowed).sum(1, keepdim=True)
-        # It would move the jaw by painting over it, and repaint an iris with four pixels.
+        # It would move the jaw by painting over it.
         inside = ramp(inside, 0.5, 0.9) * ramp(box_blur(box_blur(inside, 5), 5), 0.62, 0.97)
-        inside = inside * ramp(chances[:, EYES : EYES + 1], 0.75, 0.3)
+        delicate = torch.stack([chances[:, part] for part in DELICATE], dim=1).sum(1, keepdim=True)
+        inside = inside * ramp(box_blur(delicate, 3), 0.7, 0.1)
         y = positions(inside)[1] / inside.shape[2]
         return enlarge(inside * ramp(torch.minimum(y - 1 + up, down - y), 0, FADE), 2)
 

@@ -14,6 +14,7 @@ VIEW = View(0.0, 0.0, HEAD.scale, 112, 112)
 MOST_HEADS, LEAST_HAIR = 300, 0.05
 STYLE_AXES = (1.0, 1.0, 1.0), (0.5, 0.0, -0.5), (-1 / 3, 2 / 3, -1 / 3)  # light, warm and green
 RIDGE = 0.003
+VARIETY = 0.6  # of the real spread of shades. The rest is the light, and mistaken labels
 
 
 def _describe(faces: Dataset, index: int) -> tuple[Tensor, ...] | None:
@@ -46,5 +47,5 @@ def fit_shades(dye: Dye, faces: Dataset) -> None:
         lighting = regress(lights, shades)
         axes = torch.tensor(STYLE_AXES)
         variety = ((shades - lights @ lighting) @ axes.inverse()).square().mean(0).sqrt()
-        dye.lighting[row] = torch.cat([lighting, variety[:, None] * axes])
+        dye.lighting[row] = torch.cat([lighting, VARIETY * variety[:, None] * axes])
         dye.spread[row], dye.sheen[row] = spreads.mean(), sheens.mean(0)
