@@ -16,6 +16,8 @@ from engine.pixels.opencv.sample import Sampler
 from engine.pixels.picture import rgb_picture
 from engine.support.console import Parser, run_command
 
+SEARCH_SIZE = (512, 512)  # YuNet misses a face that fills one of the full-size portraits
+
 
 def main(argv: list[str] | None = None) -> int:
     parser = Parser("python -m benchmarks.portraits", description=__doc__)
@@ -29,7 +31,7 @@ def main(argv: list[str] | None = None) -> int:
 
     judge, finder = (
         Judge(args.celeba, args.judge),
-        cv2.FaceDetectorYN.create(args.landmarks, "", (1, 1)),
+        cv2.FaceDetectorYN.create(args.landmarks, "", SEARCH_SIZE),
     )
     crops: dict[str, list[np.ndarray]] = {"neutral": [], "edited": [], "smiling": []}
     with Translator(args.model) as translator:
@@ -39,8 +41,9 @@ def main(argv: list[str] | None = None) -> int:
             smiling = next(args.data.glob(f"smiling_front/{neutral.name[:3]}*"))
             for name, path in (("neutral", neutral), ("smiling", smiling)):
                 picture = read_image(path).pixels
-                finder.setInputSize(picture.shape[1::-1])
-                marks = finder.detect(picture[..., ::-1].copy())[1][0, 4:14].reshape(5, 2)
+                small = cv2.resize(picture, SEARCH_SIZE, interpolation=cv2.INTER_AREA)
+                marks = finder.detect(small[..., ::-1].copy())[1][0, 4:14].reshape(5, 2)
+                marks *= np.divide(picture.shape[1::-1], SEARCH_SIZE)
                 pictures = {name: picture}
                 if path is neutral:
                     pictures["edited"] = translator.translate(picture, domain="smile", faces=marks)
