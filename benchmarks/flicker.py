@@ -43,8 +43,9 @@ def print_flicker(path: Path, translator: Translator, domain: str) -> None:
     # Each as a clip of its own, since a still gets another smile.
     alone = np.array([next(translator.stream([frame], domain=domain)) for frame in frames])
     smoothed = flicker(frames, np.array([result.picture for result in clip]), flows)
-    change, added = np.divide(smoothed, flicker(frames, alone, flows))
+    unsmoothed = flicker(frames, alone, flows)
     print(
         f"{path.name}: edited {sum(result.changed for result in clip)} of {len(frames)} frames;"
-        f" against no smoothing, change {change:.2f} and added flicker {added:.2f}"
+        f" the edit changes by {smoothed[0]:.2f} levels a frame ({unsmoothed[0]:.2f} unsmoothed),"
+        f" and adds {smoothed[1]:.2f} levels of flicker ({unsmoothed[1]:.2f})"
     )

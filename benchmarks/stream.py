@@ -36,11 +36,13 @@ class Replay(Backend):
         self._answers.clear()
 
 
-def milliseconds_a_frame(translator: Translator, frames: Sequence[Any]) -> tuple[float, float]:
+def milliseconds_a_frame(
+    translator: Translator, frames: Sequence[Any], domain: str
+) -> tuple[float, float]:
     """On the clock, and of CPU time over all cores."""
     clocks: list[Callable[[], float]] = [time.perf_counter, time.process_time]
     starts = [clock() for clock in clocks]
-    if not all(result.faces for result in translator.translations(frames, domain="smile")):
+    if not all(result.faces for result in translator.translations(frames, domain=domain)):
         raise EngineError("a frame was not edited, so its time means nothing")
     wall, cpu = (1000 * (clock() - start) for clock, start in zip(clocks, starts, strict=True))
     return wall / len(frames), cpu / len(frames)
@@ -51,6 +53,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--scene", nargs="+", choices=SCENES, default=list(SCENES))
     parser.add_argument("--frames", type=int, default=360)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--domain", default="smile")
     parser.add_argument("--face-detector")
     args = parser.parse_args(argv)
     bundle = open_bundle("faces")
@@ -65,9 +68,10 @@ def main(argv: list[str] | None = None) -> int:
         distinct = list(footage(SCENES[scene], min(args.frames, DISTINCT_FRAMES)))
         frames = there_and_back(distinct, args.frames)
         with Translator(bundle, backend=Replay(backend), face_detector=args.face_detector) as rest:
-            milliseconds_a_frame(rest, frames)
+            milliseconds_a_frame(rest, frames, args.domain)
             turns = [
-                [milliseconds_a_frame(t, frames) for t in (whole, rest)] for _ in range(args.rounds)
+                [milliseconds_a_frame(t, frames, args.domain) for t in (whole, rest)]
+                for _ in range(args.rounds)
             ]
         cells = "".join(f"{wall:12.1f}{cpu:10.1f}" for wall, cpu in np.median(turns, axis=0))
         print(f"{scene:20}{cells}", flush=True)
