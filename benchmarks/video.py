@@ -43,7 +43,7 @@ def transcode_rate(source: Path, target: Path) -> float:
     start, count = time.perf_counter(), 0
     with (
         closing(VideoReader(source)) as reader,
-        closing(VideoWriter(target, reader, VideoSettings())) as writer,
+        closing(VideoWriter(target, "mp4", reader, VideoSettings())) as writer,
         prefetch(reader.frames(), 8) as frames,
     ):
         for frame in frames:

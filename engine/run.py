@@ -4,6 +4,7 @@ import sys
 
 from engine.cli.arguments import parse_arguments
 from engine.support.console import run_command
+from engine.support.signals import run_until_signal
 
 
 def run(argv: list[str] | None) -> int:
@@ -18,4 +19,4 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_until_signal(main))

@@ -18,7 +18,7 @@ from engine.bundle import INT8_PSNR, Bundle, Int8Check, Ranges
 from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
 from engine.errors import InputError
-from engine.media.images import FORMATS, read_image
+from engine.media.images import eight_bits, format_of_ending, read_image
 from engine.support.arrays import Array
 from export.errors import ExportError
 from export.observer import Observer
@@ -107,7 +107,7 @@ def _read_pictures(bundle: Bundle, folder: Path) -> list[Array]:
         raise ExportError(f"{folder}: no such folder")
     manifest = bundle.manifest
     size = manifest.frame.size if manifest.frame else manifest.size
-    files = [file for file in pictures_under(folder) if file.suffix.lower() in FORMATS]
+    files = [file for file in pictures_under(folder) if format_of_ending(file)]
     order = np.random.default_rng(0).permutation(len(files))
     with Translator(bundle.folder, backend="openvino", precision="fp32") as translator:
         views = (view for i in order for view in _views(translator, _read(files[i]), size))
@@ -120,7 +120,7 @@ def _read_pictures(bundle: Bundle, folder: Path) -> list[Array]:
 
 def _read(path: Path) -> Array:
     try:
-        return read_image(path).pixels
+        return eight_bits(read_image(path).pixels)
     except InputError as error:
         raise ExportError(f"{path}: {error}") from error
 

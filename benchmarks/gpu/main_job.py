@@ -129,20 +129,22 @@ class MainJob:
 
     def _share_of_codec(self) -> float:
         from benchmarks.video import make_clip, transcode_rate
-        from engine.cli.files import FileJob, Listener
-        from engine.cli.plan import Move
+        from engine.cli.files import FileJob
+        from engine.cli.outcome import Listener
+        from engine.cli.plan import make_plan
         from engine.media.formats import VideoSettings
-
-        def fail(_: Path, cause: str) -> None:
-            raise EngineError(cause)
+        from engine.media.images import PictureSettings
 
         with TemporaryDirectory() as folder:
             clip = make_clip(Path(folder, "clip.mp4"), self.scene, self.count // 2)
-            move = Move(clip, clip.with_stem("result"))
-            job = FileJob(self.translator, {"domain": "smile"}, VideoSettings())
+            (move,) = make_plan([clip], clip.with_stem("result"), overwrite=True).moves
+            job = FileJob(self.translator, {"domain": "smile"}, VideoSettings(), PictureSettings())
             for _ in range(2):
                 start = time.perf_counter()
-                rate = job.run([move], Listener(fail)).frames / (time.perf_counter() - start)
+                (outcome,) = job.run([move], Listener(lambda _: None))
+                if outcome.error:
+                    raise EngineError(outcome.error)
+                rate = outcome.frames / (time.perf_counter() - start)
             return rate / transcode_rate(clip, move.target)
 
 

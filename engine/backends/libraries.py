@@ -7,6 +7,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from engine.errors import BackendError
+
 _CONVERTER = "openvino.tools.ovc"
 
 
@@ -21,12 +23,22 @@ def import_openvino() -> ModuleType:
         del sys.modules[_CONVERTER]
 
 
-@cache
 def openvino_core() -> Any:
     """One for the process. Each swaps in a signal stack of its own, so if two are freed out of
     order, the next signal lands on freed memory.
     """
-    return import_openvino().Core()
+    core, process = _core()
+    if process != os.getpid():  # it would wait for ever on threads that only the parent has
+        raise BackendError(
+            "OpenVINO cannot run in a process that was forked after it had started: use"
+            ' multiprocessing.get_context("spawn"), or make the first Translator after the fork'
+        )
+    return core
+
+
+@cache
+def _core() -> tuple[Any, int]:
+    return import_openvino().Core(), os.getpid()
 
 
 def import_onnxruntime() -> ModuleType:

@@ -35,9 +35,23 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--max-size", type=int, metavar="N", help="run a whole frame at no more than N×N pixels")
     add("--sheet", choices=["domains", "styles", "blend"], help="write one labelled contact sheet")
 
+    add = parser.add_argument_group("pictures").add_argument
+    add("--picture-quality", type=int, metavar="Q", help="1 to 100 (default: as the input)")
+    add("--rgb", action="store_true", help="write 8-bit RGB, whatever the input's mode and depth")
+
     add = parser.add_argument_group("video").add_argument
-    add("--codec", choices=CODECS, metavar="CODEC", help=", ".join(CODECS))
-    add("--quality", type=int, metavar="CRF", help="lower is better (default 18 for h264)")
+    add(
+        "--codec",
+        choices=CODECS,
+        metavar="CODEC",
+        help=f"{', '.join(CODECS)} (default: as the input)",
+    )
+    add(
+        "--quality",
+        type=int,
+        metavar="CRF",
+        help="lower is better (default: keep about the input's size)",
+    )
     add("--preset", help="the encoder's own name for its speed (default veryfast for h264)")
     add("--nvdec", action="store_true", help="decode on an NVIDIA GPU")
     add("--live", action="store_true", help="send each frame on as soon as it is done")
@@ -73,6 +87,7 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
         "a pipe goes with none of --samples, --sheet and --ray": piped
         and (args.samples or args.sheet or args.ray),
         "--nvdec has nothing to decode in a Y4M stream": args.nvdec and PIPE in args.inputs,
+        "--picture-quality runs from 1 to 100": args.picture_quality not in (None, *range(1, 101)),
         "only a sheet takes several styles": len(args.style or ()) > 1 and not args.sheet,
         "--ray needs inputs, and makes no sheet": args.ray and (args.sheet or not args.inputs),
         "--workers is a number from 1, and goes with --ray": args.workers is not None

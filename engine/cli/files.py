@@ -1,167 +1,146 @@
 """Translates files, with reading, translating and writing overlapped."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+import shutil
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, nullcontext
 from itertools import groupby, islice
-from pathlib import Path
 from threading import Event
+from typing import Any
 
 import numpy as np
 
-from engine.cli.plan import Move, is_video
+from engine.cli.outcome import Listener, Outcome
+from engine.cli.plan import Move
 from engine.edit.pipeline import Translation
 from engine.edit.request import Options
-from engine.errors import InputError, one_line
 from engine.media.formats import PIPE, VideoSettings
-from engine.media.images import Still, read_image, write_image, write_unchanged
-from engine.support.arrays import Rgb
+from engine.media.images import PictureSettings, Still, read_image, read_pages, write_pages
 from engine.support.atomic import atomic_output
+from engine.support.signals import patience
 from engine.support.threads import CORES, prefetch
 from engine.translator import Translator
 
 STILLS_AHEAD = 4
-FRAMES_AHEAD_PIXELS = 16_000_000
 MAX_CLIPS, CORES_A_CLIP = 8, 4  # one clip's decoder, compositing and encoder keep about four busy
-
-Attempt = Callable[[Path], AbstractContextManager[None]]  # reports a failure under that path
-
-
-@dataclass
-class Tally:
-    files: int = 0
-    frames: int = 0
-    faces: int = 0
-    unchanged: int = 0  # frames
-    failed: int = 0
-    stages: dict[str, float] = field(default_factory=dict)  # seconds
-
-    def __add__(self, other: "Tally") -> "Tally":
-        counts = {name: n + vars(other)[name] for name, n in vars(self).items() if name != "stages"}
-        return Tally(**counts, stages=dict(Counter(self.stages) + Counter(other.stages)))
-
-    @classmethod
-    def of(cls, result: Translation) -> "Tally":
-        return cls(frames=1, faces=result.faces, unchanged=int(not result.changed))
-
-
-@dataclass
-class Listener:
-    """Is told of a job as it goes, from any of its threads."""
-
-    failed: Callable[[Path, str], None]
-    advanced: Callable[[], object] = field(default=lambda: None)  # by one frame
 
 
 class FileJob:
-    def __init__(self, translator: Translator, options: Options, video: VideoSettings) -> None:
-        self._translator, self._video = translator, video
+    def __init__(
+        self,
+        translator: Translator,
+        options: Options,
+        video: VideoSettings,
+        pictures: PictureSettings,
+    ) -> None:
+        self._translator, self._video, self._pictures = translator, video, pictures
         self._options, self._stopwatch = settled(translator, options), translator.stopwatch
 
-    def run(self, moves: list[Move], listener: Listener, *, side_by_side: bool = False) -> Tally:
-        """A file that fails is reported, counts for nothing, and does not stop the others."""
-        failures = []
-
-        @contextmanager
-        def attempt(path: Path) -> Iterator[None]:
-            try:
-                yield
-            except (InputError, OSError) as error:
-                failures.append(path)
-                listener.failed(path, one_line(error))
-
-        tally = Tally()
-        stills = [move for move in moves if not is_video(move.source)]
-        with closing(self._translated_stills(stills, attempt)) as results:
-            for move, still, result in results:
-                with attempt(move.target), self._stopwatch.stage("encode"):
-                    _save(move, still, result, side_by_side)
-                    tally += Tally.of(result) + Tally(files=1)
+    def run(
+        self, moves: list[Move], listener: Listener, *, side_by_side: bool = False
+    ) -> list[Outcome]:
+        pictures = [move for move in moves if not move.kind.is_video]
+        stills = [move for move in pictures if move.kind.pages == 1]
+        outcomes = []
+        with closing(self._translate_stills(stills, side_by_side)) as done:
+            for outcome in done:
+                outcomes.append(outcome)
+                listener.told(outcome)
                 listener.advanced()
-        tally += self._translate_videos([m for m in moves if is_video(m.source)], listener, attempt)
-        return replace(tally, failed=len(failures), stages=self._stopwatch.take())
+        outcomes += [self._translate_pages(m, listener) for m in pictures if m.kind.pages != 1]
+        return outcomes + self._translate_videos([m for m in moves if m.kind.is_video], listener)
 
-    def _translate_videos(self, moves: list[Move], listener: Listener, attempt: Attempt) -> Tally:
-        """Several at once where there are cores for that, which also fills a GPU's batches."""
-        stop = Event()
-
-        def translate(move: Move) -> Tally:
-            with attempt(move.source):
-                return self._translate_video(move, listener, stop)
-            return Tally()
-
-        if (at_once := min(len(moves), MAX_CLIPS, CORES // CORES_A_CLIP)) < 2:
-            return sum(map(translate, moves), Tally())
-        threads = ThreadPoolExecutor(at_once)
-        try:
-            clips = [threads.submit(translate, move) for move in moves]
-            return sum((clip.result() for clip in as_completed(clips)), Tally())
-        finally:
-            stop.set()  # after an interrupt or an error, the other clips clean up and end
-            threads.shutdown(cancel_futures=True)
-
-    def _translated_stills(
-        self, moves: list[Move], attempt: Attempt
-    ) -> Generator[tuple[Move, Still, Translation], None, None]:
+    def _translate_stills(
+        self, moves: list[Move], side_by_side: bool
+    ) -> Generator[Outcome, None, None]:
         read: deque[tuple[list[Move], Still]] = deque()
+        unread: list[Outcome] = []
 
-        def pictures() -> Iterator[Rgb]:
-            for source, samples in groupby(moves, lambda move: move.source):
-                with attempt(source):
+        def pictures() -> Iterator[Any]:
+            for source, group in groupby(moves, lambda move: move.source):
+                samples = list(group)
+                with (outcome := Outcome.of(samples[0])).attempt():
                     with self._stopwatch.stage("decode"):
                         still = read_image(source)
-                    read.append((list(samples), still))
-                    yield still.pixels
+                    read.append((samples, still))
+                    yield still.for_editing()
+                if outcome.error:
+                    unread.append(outcome)
 
         with prefetch(pictures(), STILLS_AHEAD) as inputs:
             work = self._translator.translations(inputs, temporal=False, **self._options)
             with closing(work), prefetch(work, STILLS_AHEAD) as results:
                 while samples := list(islice(results, self._options.get("samples") or 1)):
                     wanted, still = read.popleft()
-                    yield from ((move, still, samples[move.sample]) for move in wanted)
+                    for move in wanted:
+                        with (outcome := Outcome.of(move)).attempt():
+                            self._save(move, [still], [samples[move.sample]], outcome, side_by_side)
+                        yield outcome
+        yield from unread
 
-    def _translate_video(self, move: Move, listener: Listener, stop: Event) -> Tally:
-        from av import FFmpegError
-
-        from engine.media.video.decoder import VideoReader
-        from engine.media.video.writer import VideoWriter
-
-        style = self._translator.prepare(**self._options).style_of(0, move.sample)
-        options = self._options | {"style": style, "samples": None}
-        output = nullcontext(PIPE) if move.target == PIPE else atomic_output(move.target)
-        tally = Tally(files=1)
-        try:
-            with (
-                closing(
-                    VideoReader(move.source, nvdec=self._video.nvdec, live=self._video.live)
-                ) as reader,
-                output as path,
-                closing(VideoWriter(path, reader, self._video)) as writer,
+    def _translate_pages(self, move: Move, listener: Listener) -> Outcome:
+        with (outcome := Outcome.of(move)).attempt():
+            with self._stopwatch.stage("decode"):
+                pages = read_pages(move.source)
+            is_animation, results = "duration" in pages[-1].header.coding, []
+            for result in self._translator.translations(
+                map(Still.for_editing, pages), temporal=is_animation, **self._options_of(move)
             ):
-                pixels = max(1, reader.stream.width * reader.stream.height)
-                depth = max(1, min(self._translator.batch, FRAMES_AHEAD_PIXELS // pixels))
-                aspect = float(reader.stream.sample_aspect_ratio or 1)
-                with prefetch(self._stopwatch.timed("decode", reader.frames()), depth) as frames:
-                    work = self._translator.translations(
-                        frames, live=self._video.live, pixel_aspect=aspect, **options
-                    )
-                    with closing(work), prefetch(work, depth) as results:
-                        for result in results:
-                            if stop.is_set():
-                                raise CancelledError
-                            with self._stopwatch.stage("encode"):
-                                writer.write(result.picture)
-                            tally += Tally.of(result)
-                            listener.advanced()
-                with self._stopwatch.stage("encode"):
-                    writer.finish()
-        except BrokenPipeError as error:
-            raise InputError("the program that reads the output has closed it") from error
-        except FFmpegError as error:
-            raise InputError(one_line(error)) from error
-        return tally
+                results.append(result)
+                listener.advanced()
+            self._save(move, pages, results, outcome)
+        listener.told(outcome)
+        return outcome
+
+    def _save(
+        self,
+        move: Move,
+        pages: list[Still],
+        results: list[Translation],
+        outcome: Outcome,
+        side_by_side: bool = False,
+    ) -> None:
+        for result in results:
+            outcome.count(result)
+        is_as_it_was = outcome.unchanged == len(pages) and move.keeps_format and not side_by_side
+        with self._stopwatch.stage("encode"):
+            if is_as_it_was and self._pictures == PictureSettings():
+                with atomic_output(move.target) as partial:
+                    shutil.copyfile(move.source, partial)
+                outcome.status = "copied"
+                return
+            edited = [page.edited(r.picture) for page, r in zip(pages, results, strict=True)]
+            if side_by_side:
+                edited = [Still(np.hstack([pages[0].pixels, edited[0].pixels]))]
+            outcome.notes = write_pages(move.target, edited, move.format, self._pictures)
+
+    def _translate_videos(self, moves: list[Move], listener: Listener) -> list[Outcome]:
+        """Several at once where there are cores for that, which also fills a GPU's batches."""
+        if not moves:
+            return []
+        from engine.cli.clips import Clip
+
+        stop = Event()
+        clips = [
+            Clip(self._translator, self._options_of(move), self._video, move, listener, stop)
+            for move in moves
+        ]
+        is_recording = self._video.live and moves[0].target != PIPE
+        if is_recording or (at_once := min(len(moves), MAX_CLIPS, CORES // CORES_A_CLIP)) < 2:
+            with patience(stop) if is_recording else nullcontext():
+                return [clip.run() for clip in clips if not stop.is_set()]
+        threads = ThreadPoolExecutor(at_once)
+        try:
+            running = [threads.submit(clip.run) for clip in clips]
+            return [clip.result() for clip in as_completed(running)]
+        finally:
+            stop.set()  # after an interrupt or an error, the other clips clean up and end
+            threads.shutdown(cancel_futures=True)
+
+    def _options_of(self, move: Move) -> Options:
+        style = self._translator.prepare(**self._options).style_of(0, move.sample)
+        return self._options | {"style": style, "samples": None}
 
 
 def settled(translator: Translator, options: Options) -> Options:
@@ -170,12 +149,3 @@ def settled(translator: Translator, options: Options) -> Options:
         options = options | {"seed": int(np.random.default_rng().integers(2**63))}
     request = translator.prepare(**options)
     return options if request.samples else options | {"style": request.style}
-
-
-def _save(move: Move, still: Still, result: Translation, side_by_side: bool) -> None:
-    if side_by_side:
-        write_image(move.target, Still(np.hstack([still.pixels, result.picture])))
-    elif result.changed:
-        write_image(move.target, replace(still, pixels=result.picture))
-    else:
-        write_unchanged(move.target, still, move.source)

@@ -3,19 +3,22 @@
 import argparse
 import json
 import time
-from dataclasses import asdict
-from os.path import commonpath
-from pathlib import Path
 from typing import Any
 
 from engine.bundle import SAMPLE, Manifest, open_bundle
 from engine.cli.arguments import edit_options, engine_settings, video_settings
-from engine.cli.files import FileJob, Listener, Tally, settled
-from engine.cli.plan import DEFAULT_FOLDER, Plan, is_media, is_video, make_plan
+from engine.cli.files import FileJob, settled
+from engine.cli.outcome import Listener, Outcome
+from engine.cli.plan import DEFAULT_FOLDER, Plan, make_plan, names_a_file
 from engine.cli.progress import count_frames, progress_bar
+from engine.cli.report import Reporter, results, totals
+from engine.media.images import PictureSettings
 from engine.support.atomic import remove_leftovers
 from engine.support.console import log
+from engine.support.signals import patience
 from engine.translator import Translator
+
+Done = tuple[list[Outcome], dict[str, Any]]  # and the backend, the precision and the stages
 
 
 def list_model(manifest: Manifest, as_json: bool) -> None:
@@ -35,29 +38,29 @@ def list_model(manifest: Manifest, as_json: bool) -> None:
 
 def plan_job(args: argparse.Namespace) -> Plan:
     output = args.output
-    if not args.inputs and not is_media(output := output or DEFAULT_FOLDER):
+    if not args.inputs and not names_a_file(output := output or DEFAULT_FOLDER):
         words = "".join(c if c.isalnum() else "-" for c in args.domain or args.text or "")
         output = output / f"before-after-{words[:60]}.png"
     plan = make_plan(args.inputs or [SAMPLE], output, args.overwrite, args.samples)
-    for move in plan.moves:
-        if is_video(move.target):
-            video_settings(args).encoder_for(move.target)  # a wrong setting fails before any work
+    video_settings(args).check()  # a wrong setting fails before any work
     return plan
 
 
-def fail(path: Path, cause: str) -> None:
-    log.error("%s: %s", path, cause)
+def file_settings(args: argparse.Namespace) -> Any:
+    return video_settings(args), PictureSettings(args.picture_quality, args.rgb)
 
 
-def translate_here(plan: Plan, args: argparse.Namespace) -> tuple[Tally, str, str]:
+def translate_here(plan: Plan, args: argparse.Namespace, reporter: Reporter) -> Done:
     with Translator(**engine_settings(args)) as translator:
-        job = FileJob(translator, edit_options(args), video_settings(args))
+        job = FileJob(translator, edit_options(args), *file_settings(args))
         with progress_bar(lambda: count_frames(plan.moves), "frames") as advance:
-            tally = job.run(plan.moves, Listener(fail, advance), side_by_side=not args.inputs)
-    return tally, translator.backend, translator.precision
+            listener = Listener(reporter.told, advance)
+            outcomes = job.run(plan.moves, listener, side_by_side=not args.inputs)
+    engine = {"backend": translator.backend, "precision": translator.precision}
+    return outcomes, engine | {"stages": translator.stopwatch.take()}
 
 
-def translate_on_ray(plan: Plan, args: argparse.Namespace) -> tuple[Tally, str, str]:
+def translate_on_ray(plan: Plan, args: argparse.Namespace, reporter: Reporter) -> Done:
     from engine.cli.cluster import translate_on_cluster
 
     # On the CPU, which leaves this machine's GPU to its worker.
@@ -68,30 +71,10 @@ def translate_on_ray(plan: Plan, args: argparse.Namespace) -> tuple[Tally, str, 
     }
     with Translator(**settings) as local:
         options = settled(local, edit_options(args))
-    job = engine_settings(args), options, video_settings(args)
-    with progress_bar(lambda: len(plan.moves), "files") as advance:
-        return translate_on_cluster(
-            plan.moves, job, args.ray, args.workers, Listener(fail, advance)
-        )
-
-
-def report(plan: Plan, tally: Tally, how: str, args: argparse.Namespace) -> None:
-    if plan.others:
-        log.warning("left out, as not media: %s, of %d files", plan.others[0], len(plan.others))
-    if plan.done:
-        log.warning("%d outputs were there already; --overwrite redoes them", plan.done)
-    if not tally.files:
-        return
-    where = str(plan.moves[0].target)
-    if len(plan.moves) > 1:
-        where = f"{tally.files} files to {commonpath([move.target for move in plan.moves]) or '.'}"
-    log.info("wrote %s (frames: %d, faces: %d) %s", where, tally.frames, tally.faces, how)
-    if tally.unchanged and args.strength:
-        which = "" if args.select in ("all", "largest") else f" number {args.select}"
-        counts = tally.unchanged, tally.frames
-        log.warning("no face%s in %d of %d frames: left unchanged", which, *counts)
-    if tally.failed:
-        log.warning("%d failed", tally.failed)
+    job = engine_settings(args), options, *file_settings(args)
+    with progress_bar(lambda: len(plan.moves), "files") as advance, patience():
+        listener = Listener(reporter.told, advance)
+        return translate_on_cluster(plan.moves, job, args.ray, args.workers, listener)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -105,18 +88,18 @@ def run(args: argparse.Namespace) -> int:
             target = write_sheet(translator, args.inputs or [SAMPLE], args)
         log.info("wrote %s, on %s at %s", target, translator.backend, translator.precision)
         return 0
-    plan, start = plan_job(args), time.perf_counter()
-    for path, cause in plan.failures:
-        fail(path, cause)
+    start, plan, reporter = time.perf_counter(), plan_job(args), Reporter()
+    refused = [Outcome(str(path), None, "failed", error=cause) for path, cause in plan.failures]
+    for outcome in refused:
+        reporter.told(outcome)
     translate = translate_on_ray if args.ray and plan.moves else translate_here
-    tally, backend, precision = translate(plan, args)
-    tally.failed += len(plan.failures)
-    seconds = time.perf_counter() - start
+    outcomes, engine = translate(plan, args, reporter)
+    outcomes += refused + [Outcome.of(move, "skipped") for move in plan.done]
+    seconds, total = time.perf_counter() - start, totals(outcomes)
     remove_leftovers([move.target for move in plan.moves])
-    speed = {"seconds": seconds, "fps": tally.frames / seconds}
-    how = f"in {seconds:.1f} s, {speed['fps']:.1f} frames/s, on {backend} at {precision}"
-    report(plan, tally, how, args)
+    speed = {"seconds": seconds, "fps": total["frames"] / seconds}
+    how = "in {seconds:.1f} s, {fps:.1f} frames/s, on {backend} at {precision}"
+    reporter.summarise(plan, outcomes, how.format(**engine, **speed), args)
     if args.json:
-        engine = {"backend": backend, "precision": precision}
-        print(json.dumps(engine | asdict(tally) | speed | {"skipped": plan.done}))
-    return 1 if tally.failed else 0
+        print(json.dumps(engine | total | speed | {"results": results(outcomes)}))
+    return 1 if total["failed"] else 0

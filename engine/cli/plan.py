@@ -3,46 +3,50 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engine.edit.request import MAX_SAMPLES
 from engine.errors import UsageError
-from engine.media.formats import PIPE, VIDEO_FORMATS
-from engine.media.images import FORMATS
+from engine.media.formats import PIPE
+from engine.media.kinds import Kind, kind_of_content, kind_of_ending
 
 DEFAULT_FOLDER = Path("translated")
 LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+# By whether it is a video: the ending and format for a file whose own cannot be written.
+STAND_INS = {False: (".png", "PNG"), True: (".mkv", "matroska")}
 
 
 @dataclass(frozen=True)
 class Move:
     source: Path
     target: Path
+    kind: Kind  # of the source
+    format: str  # of the target
     sample: int = 0
+
+    @property
+    def keeps_format(self) -> bool:
+        return self.format == self.kind.format
 
 
 @dataclass
 class Plan:
     moves: list[Move] = field(default_factory=list)
     failures: list[tuple[Path, str]] = field(default_factory=list)
-    done: int = 0  # files of a folder whose outputs are there already
+    done: list[Move] = field(default_factory=list)  # a folder's files that have outputs already
     others: list[Path] = field(default_factory=list)  # files of a folder that are not media
 
 
-def is_video(path: Path) -> bool:
-    return path == PIPE or path.suffix.lower() in VIDEO_FORMATS
-
-
-def is_media(path: Path) -> bool:
-    return is_video(path) or path.suffix.lower() in FORMATS
+def names_a_file(output: Path) -> bool:
+    return output == PIPE or (not output.is_dir() and kind_of_ending(output) is not None)
 
 
 def make_plan(
     inputs: list[Path], output: Path | None, overwrite: bool, samples: int | None = None
 ) -> Plan:
     output = output or DEFAULT_FOLDER
-    to_file = output == PIPE or (is_media(output) and not output.is_dir())
+    to_file = names_a_file(output)
     if PIPE in inputs and not to_file:
         raise UsageError("a stream on stdin needs -o with a video's name, or -o -")
     if (PIPE in inputs and sys.stdin.isatty()) or (output == PIPE and sys.stdout.isatty()):
@@ -57,40 +61,57 @@ def make_plan(
     for source in dict.fromkeys(inputs):
         if source.is_dir():
             root = output / source.resolve().name if len(inputs) > 1 else output
-            files = list(_walk(source, output.resolve(), plan))
-            plan.others += [file for file in files if not is_media(file)]
-            media = [Move(f, root / f.relative_to(source)) for f in files if is_media(f)]
-            if not media:
+            kinds = {file: kind_of_content(file) for file in _walk(source, output.resolve(), plan)}
+            plan.others += [file for file, kind in kinds.items() if not kind]
+            found += [_like(f, root / f.relative_to(source), k) for f, k in kinds.items() if k]
+            if not any(kinds.values()):
                 plan.failures.append((source, "it has no pictures or videos"))
-            found += media
         elif source != PIPE and not source.exists():
             plan.failures.append((source, "no such file or folder"))
-        elif not is_media(source):
-            endings = " ".join([*FORMATS, *VIDEO_FORMATS])
-            plan.failures.append((source, f"not a picture or a video; these are read: {endings}"))
+        elif not (kind := kind_of_content(source)):
+            plan.failures.append((source, "not a picture or a video of a kind that can be read"))
+        elif to_file:
+            named.append(_as_named(source, output, kind))
         else:
-            named.append(Move(source, output if to_file else output / source.name))
+            named.append(_like(source, output / source.name, kind))
     if samples is not None:
         named, found = _sampled(named, samples), _sampled(found, samples)
     _refuse_clashes(named + found)
 
     for move in named:
         if move.target.exists() and not overwrite:
-            plan.failures.append((move.target, "it exists; give --overwrite to replace it"))
+            plan.failures.append(
+                (move.source, f"{move.target} exists; give --overwrite to replace it")
+            )
         else:
             plan.moves.append(move)
-    to_do = [move for move in found if overwrite or not move.target.exists()]
-    plan.moves += to_do
-    plan.done = len(found) - len(to_do)
+    for move in found:
+        (plan.moves if overwrite or not move.target.exists() else plan.done).append(move)
     return plan
+
+
+def _like(source: Path, target: Path, kind: Kind) -> Move:
+    if kind.format:
+        return Move(source, target, kind, kind.format)
+    ending, stand_in = STAND_INS[kind.is_video]
+    return Move(source, target.with_name(target.name + ending), kind, stand_in)
+
+
+def _as_named(source: Path, target: Path, kind: Kind) -> Move:
+    wanted = kind_of_ending(target)
+    if not wanted or wanted.is_video != kind.is_video:
+        raise UsageError(f"{source} and {target} must both be pictures or videos")
+    if not wanted.format:
+        raise UsageError(f"{target.suffix} files can be read, but not written")
+    return Move(source, target, kind, wanted.format)
 
 
 def _sampled(moves: list[Move], count: int) -> list[Move]:
     """photo.jpg goes to photo-1.jpg, photo-2.jpg and so on."""
     return [
-        Move(move.source, move.target.with_stem(f"{move.target.stem}-{sample + 1}"), sample)
+        replace(move, target=move.target.with_stem(f"{move.target.stem}-{k + 1}"), sample=k)
         for move in moves
-        for sample in range(min(count, MAX_SAMPLES))
+        for k in range(min(count, MAX_SAMPLES))
     ]
 
 
@@ -115,8 +136,6 @@ def _refuse_clashes(moves: list[Move]) -> None:
     sources = {identity(move.source) for move in moves if move.source.exists()}
     taken: dict[Path, Move] = {}
     for move in moves:
-        if is_video(move.source) != is_video(move.target):
-            raise UsageError(f"{move.source} and {move.target} must both be pictures or videos")
         if move.target.exists() and identity(move.target) in sources:
             raise UsageError(f"{move.target} is an input, and would be lost: give another output")
         if (other := taken.setdefault(move.target, move)) is not move:

@@ -4,9 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from engine.cli.plan import Move, is_video
+from engine.cli.plan import Move
 from engine.errors import InputError
-from engine.media.formats import PIPE
 from engine.support.console import log
 
 DELAY_SECONDS = 0.5
@@ -32,7 +31,7 @@ def count_frames(moves: list[Move]) -> int | None:
     """None if some video does not say how many it has."""
     total = 0
     for move in moves:
-        if (count := _frames_in(move) if is_video(move.source) else 1) is None:
+        if (count := _frames_in(move) if move.kind.is_video else move.kind.pages) is None:
             return None
         total += count
     return total
@@ -43,7 +42,7 @@ def _frames_in(move: Move) -> int | None:
 
     from engine.media.video.decoder import VideoReader
 
-    if move.source == PIPE:
+    if not move.source.is_file():
         return None
     with suppress(InputError, OSError, FFmpegError), closing(VideoReader(move.source)) as reader:
         return reader.frame_count

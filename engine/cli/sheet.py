@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from engine.cli.arguments import edit_options
-from engine.cli.plan import DEFAULT_FOLDER, is_media, is_video, make_plan
+from engine.cli.plan import DEFAULT_FOLDER, make_plan, names_a_file
 from engine.errors import InputError, UsageError, one_line
-from engine.media.images import Still, read_image, write_image
+from engine.media.images import Still, eight_bits, read_image, write_image
+from engine.media.kinds import kind_of_ending
 from engine.sheets import MAX_CELLS, blend_sheet, domain_sheet, style_sheet
 from engine.support.arrays import Rgb
 from engine.translator import Translator
@@ -17,12 +18,13 @@ RANDOM_STYLES = 6
 
 def write_sheet(translator: Translator, inputs: list[Path], args: argparse.Namespace) -> Path:
     output = args.output or DEFAULT_FOLDER
-    target = output if is_media(output) else output / f"sheet-{args.sheet}.png"
+    target = output if names_a_file(output) else output / f"sheet-{args.sheet}.png"
     found = make_plan(inputs, target.with_name(f".{target.name}.inputs"), overwrite=True)
     sources = [move.source for move in found.moves]
     if found.failures:
         raise InputError("{}: {}".format(*found.failures[0]))
-    if any(map(is_video, [*sources, target])) or len(sources) > MAX_CELLS:
+    kinds = [kind_of_ending(target), *(move.kind for move in found.moves)]
+    if any(not kind or kind.is_video for kind in kinds) or len(sources) > MAX_CELLS:
         raise UsageError(f"a sheet is a picture, made of at most {MAX_CELLS} pictures")
     if target.exists():
         if any(
@@ -68,6 +70,6 @@ def _styles(translator: Translator, args: argparse.Namespace, count: int) -> dic
 
 def _read(path: Path) -> Rgb:
     try:
-        return read_image(path).pixels
+        return eight_bits(read_image(path).pixels)
     except (InputError, OSError) as error:
         raise InputError(f"{path}: {one_line(error)}") from error

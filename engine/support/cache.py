@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from engine.errors import one_line
@@ -27,7 +28,17 @@ SUFFIX, CHECKSUM_BYTES = ".blob", 4
 
 
 def cache_path(*parts: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dmit", *parts)
+    try:
+        root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    except RuntimeError:
+        root = _temporary_root().name
+    return Path(root, "dmit", *parts)
+
+
+@cache
+def _temporary_root() -> TemporaryDirectory[str]:
+    log.warning("there is no home folder, so nothing is cached between runs: set XDG_CACHE_HOME")
+    return TemporaryDirectory(prefix="dmit-")
 
 
 @cache

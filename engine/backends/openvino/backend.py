@@ -109,6 +109,7 @@ class OpenVinoBackend(Backend):
         return self._run(task, "generator", inputs | {k: v[rows] for k, v in shared.items()})
 
     def _run(self, task: Task, part: Part, inputs: Arrays) -> Arrays:
+        openvino_core()  # which refuses a forked process
         count, height, width, _ = inputs["image"].shape
         parallel = count > 1 and height * width <= LARGE_PIXELS
         key = _Key(task, part, inputs["image"].dtype, height, width, parallel)

@@ -2,41 +2,56 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
 from math import inf
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
-from engine.errors import InputError, one_line
-from engine.media.formats import DEMUXERS, Y4M, container_for
-from engine.media.video.y4m import BUFFER_BYTES, Inlet
+from engine.errors import InputError
+from engine.media.formats import Y4M
+from engine.media.video.containers import BUFFER_BYTES, main_track, open_video, reason
+from engine.media.video.joins import in_one_timeline
+from engine.media.video.y4m import Inlet, is_y4m
 from engine.support.arrays import check_size
 
 TRUNCATION_SECONDS = 0.25
 FRAME_THREADED = "h264", "hevc", "prores"  # whose last packet in time always gives a frame
+ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own ignore the alpha
+OPENING_PACKETS = 3
+TS_PACKET_BYTES = 188, 192, 204
 
 
 class VideoReader:
-    def __init__(self, path: Path, *, nvdec: bool = False, live: bool = False) -> None:
-        self._inlet = Inlet(path) if container_for(path).muxer == Y4M else None
-        self.container = _open_y4m(self._inlet) if self._inlet else _open(path, nvdec)
-        cover_art = av.stream.Disposition.attached_pic
-        videos = [s for s in self.container.streams.video if cover_art not in s.disposition]
-        if not videos or not videos[0].codec_context:
-            self.close()
-            raise InputError("it has no video track that can be decoded")
-        self.stream = videos[0]
-        if nvdec and not self.stream.codec_context.is_hwaccel:
-            self.close()
-            raise InputError("NVDEC cannot decode this video's codec")
-        self.stream.codec_context.options = {"err_detect": "explode"}
-        codec = self.stream.codec_context.codec.canonical_name
+    """With `stop`, a stream that waits for its next frame ends when that is set."""
+
+    def __init__(
+        self, path: Path, *, nvdec: bool = False, live: bool = False, stop: Event | None = None
+    ) -> None:
+        self.path, self.notes = path, list[str]()
+        with ExitStack() as opened:
+            self._inlet = opened.enter_context(Inlet(path, stop)) if is_y4m(path) else None
+            self.container = (
+                opened.enter_context(_open_y4m(self._inlet))
+                if self._inlet
+                else _open(opened, path, nvdec)
+            )
+            stream = main_track(self.container)
+            if not stream or not stream.codec_context:
+                raise InputError("it has no video track that can be decoded")
+            if nvdec and not stream.codec_context.is_hwaccel:
+                raise InputError("NVDEC cannot decode this video's codec")
+            self.stream, self._decoder = stream, decoder_of(stream)
+            self.close = opened.pop_all().close
+        codec = stream.codec_context.codec.canonical_name
         self._has_frame_threads = codec in FRAME_THREADED and not (live or nvdec)
         if self._has_frame_threads:  # each of which holds one frame back
-            self.stream.thread_type = "AUTO"
+            self._decoder.thread_type = "AUTO"
         # For each frame, and then for the end, the other tracks' packets that came before it.
         self.passed: deque[list[av.Packet[Any]]] = deque()
 
@@ -48,34 +63,64 @@ class VideoReader:
         check_size(self.stream.width, self.stream.height)
         end_seconds, end_byte, count, others = 0.0, 0, 0, list[Any]()
         last_sent = last_decoded = -inf  # timestamps
-        # Transport streams that were joined count as corrupt at the joins; the decoder will know.
-        may_be_joined = self.container.format.name == "mpegts"
-        for packet in self.container.demux():
-            if packet.is_corrupt and not may_be_joined:
-                raise InputError(f"corrupt or truncated video, after frame {count}")
-            if packet.pts is not None and packet.time_base:
-                end = (packet.pts + (packet.duration or 0)) * packet.time_base
-                end_seconds = max(end_seconds, float(end))
-            end_byte = max(end_byte, (packet.pos or 0) + packet.size)
-            if packet.stream is not self.stream:
-                others += [packet] if packet.size else []
-                continue
-            if packet.pts is not None and not packet.is_discard:
-                last_sent = max(last_sent, packet.pts)
-            for frame in self.stream.decode(packet):
+        for packet in chain(self._packets(), [None]):
+            if packet is not None:
+                # Streams that were joined count as corrupt at the joins; the decoder will know.
+                if packet.is_corrupt and not self._may_be_joined:
+                    raise InputError(f"corrupt or truncated video, after frame {count}")
+                if packet.pts is not None and packet.time_base:
+                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    end_seconds = max(end_seconds, float(end))
+                end_byte = max(end_byte, (packet.pos or 0) + packet.size)
+                if packet.stream is not self.stream:
+                    others.append(packet)
+                    continue
+                if packet.pts is not None and not packet.is_discard:
+                    last_sent = max(last_sent, packet.pts)
+            for frame in self._decoder.decode(packet):
                 if frame.is_corrupt:
                     raise InputError(f"corrupt video, at frame {count}")
                 self.passed.append(others)
                 count, others = count + 1, []
-                frame.pts = frame.best_effort_timestamp
+                frame.pts, frame.time_base = frame.best_effort_timestamp, self.stream.time_base
                 if frame.pts is not None:  # a frame's second field may have a packet of its own
                     last_decoded = max(last_decoded, frame.pts + 0.75 * frame.duration)
                 yield frame
         # PyAV drops an error that comes as the threads are drained, and the frames behind it.
-        if self._has_frame_threads and count and last_sent > last_decoded:
+        if self._has_frame_threads and count and last_sent > last_decoded > -inf:
             raise InputError(f"corrupt video, after frame {count}")
         self.passed.append(others)
         self._check_complete(count, end_seconds, end_byte)
+
+    @property
+    def _may_be_joined(self) -> bool:
+        return bool(self.container.format.flags & av.format.Flags.ts_discont.value)
+
+    def _packets(self) -> Iterator[Any]:
+        """From the first key frame on. This also decides how strict the decoder is."""
+        packets: Iterator[Any] = (packet for packet in self.container.demux() if packet.size)
+        if self._may_be_joined:
+            tracks = len(self.container.streams.video) + len(self.container.streams.audio)
+            packets = in_one_timeline(packets, tracks)
+        if self._inlet:
+            return packets
+        opening, own, skipped = [], list[Any](), 0
+        for packet in packets:
+            is_own = packet.stream is self.stream
+            if is_own and not (own or packet.is_keyframe) and self._may_be_joined:
+                skipped += 1
+                continue
+            opening.append(packet)
+            own += [packet] * is_own
+            if len(own) == OPENING_PACKETS:
+                break
+        if skipped:
+            self.notes.append("left out: the frames before its first key frame, which cannot play")
+        # A clip that was cut from an open GOP refers to frames that are gone, and still plays.
+        times = [packet.pts for packet in own if packet.pts is not None]
+        if not skipped and times[:1] == sorted(times)[:1]:
+            self._decoder.options = {"err_detect": "explode"}
+        return chain(opening, packets)
 
     def _check_complete(self, count: int, end_seconds: float, end_byte: int) -> None:
         """A demuxer takes a file that was cut short for one that has ended."""
@@ -83,14 +128,23 @@ class VideoReader:
             raise InputError("corrupt video: it has no frames")
         if self._inlet and self._inlet.position > end_byte:
             raise InputError(f"truncated video: it ends within frame {count + 1}")
+        size = self.container.size if self.container.format.name == "mpegts" else None
+        if size and all(size % packet for packet in TS_PACKET_BYTES):
+            raise InputError(f"truncated video: it ends within a packet, at frame {count}")
         seconds = (self.container.duration or 0) / av.time_base
         if end_seconds and end_seconds < seconds - max(TRUNCATION_SECONDS, 2 * end_seconds / count):
             raise InputError(f"truncated video: it ends at {end_seconds:.1f} s of {seconds:.1f} s")
 
-    def close(self) -> None:
-        self.container.close()
-        if self._inlet:
-            self._inlet.close()
+
+def decoder_of(stream: av.VideoStream) -> Any:
+    has_alpha = any(key.lower() == "alpha_mode" for key in stream.metadata)
+    name = ALPHA_DECODERS.get(stream.codec_context.codec.canonical_name) if has_alpha else None
+    if not name:
+        return stream.codec_context
+    decoder: Any = av.CodecContext.create(name, "r")
+    for tag in ("color_primaries", "color_trc", "colorspace", "color_range"):
+        setattr(decoder, tag, getattr(stream.codec_context, tag))
+    return decoder
 
 
 def _open_y4m(inlet: Inlet) -> InputContainer:
@@ -98,23 +152,14 @@ def _open_y4m(inlet: Inlet) -> InputContainer:
     try:
         return av.open(inlet, "r", Y4M, container_options=options, buffer_size=BUFFER_BYTES)
     except av.FFmpegError as error:
-        inlet.close()
         raise InputError("not a Y4M stream: give ffmpeg -f yuv4mpegpipe") from error
 
 
-def _open(path: Path, nvdec: bool) -> InputContainer:
-    # The name is never a URL or a pattern, and the file cannot be a playlist of other ones.
-    options = {"protocol_whitelist": "file", "format_whitelist": DEMUXERS}
+def _open(opened: ExitStack, path: Path, nvdec: bool) -> InputContainer:
     hardware = HWAccel("cuda", allow_software_fallback=False) if nvdec else None
     try:
-        return av.open(
-            f"file:{path}",
-            "r",
-            container_options=options,
-            metadata_errors="replace",
-            hwaccel=hardware,
-        )
+        return opened.enter_context(open_video(path, hardware))
     except (av.FFmpegError, RuntimeError) as error:
         if nvdec:
-            raise InputError(f"cannot decode with NVDEC: {one_line(error)}") from error
+            raise InputError(f"cannot decode with NVDEC: {reason(error)}") from error
         raise

@@ -67,11 +67,22 @@ def plane_arrays(frame: av.VideoFrame) -> list[Array]:
     return arrays
 
 
+def has_alpha(pixels: av.VideoFormat) -> bool:
+    return any(component.is_alpha for component in pixels.components)
+
+
+def is_transparent(frame: av.VideoFrame) -> bool:
+    if not has_alpha(frame.format):
+        return False
+    planar = convert(frame, planar_format(frame.format))
+    return bool(plane_arrays(planar)[-1].min() < (1 << planar.format.components[0].bits) - 1)
+
+
 def planar_format(own: av.VideoFormat) -> str:
     """The planar format that holds all that `own` does."""
     if PLANAR.fullmatch(own.name):
         return own.name
-    alpha = "a" * (own.has_palette or any(component.is_alpha for component in own.components))
+    alpha = "a" * (own.has_palette or has_alpha(own))
     depth = "16le" * (own.components[0].bits > 8)
     if own.is_rgb or own.has_palette:
         return f"gbr{alpha}p{depth}"

@@ -1,7 +1,7 @@
 """Sound, subtitles and the rest: copied as they are wherever the output can hold them."""
 
 import io
-import logging
+import mimetypes
 from typing import Any
 
 import av
@@ -9,12 +9,13 @@ from av.container import OutputContainer
 from av.stream import Stream
 
 from engine.errors import InputError
-from engine.media.formats import Container
-
-log = logging.getLogger(__name__)
+from engine.media.formats import QUICKTIME
+from engine.media.video.containers import codecs_of, is_cover
 
 BITS_A_CHANNEL = 96_000
 USUAL_RATE = 48_000
+# These write no header without a picture, and hold only this sound.
+NEEDS_VIDEO = {"mxf": ("pcm_s16le", "pcm_s24le"), "dv": ("pcm_s16le",), "amv": ("adpcm_ima_amv",)}
 
 
 class Copy:
@@ -68,32 +69,64 @@ class _Subtitles(Copy):
             super().write(encoded)
 
 
-def pass_through(container: OutputContainer, kind: Container, track: Stream) -> Copy | None:
-    """What takes the track's packets, or None if it is left out."""
-    if kind.audio and _can_hold(kind.muxer, track):
-        return Copy(container, track)
+def pass_through(
+    container: OutputContainer, track: Any, first_packets: list[Any], notes: list[str]
+) -> Copy | None:
+    """What takes the track's packets, if anything needs to."""
+    muxer, kind = container.format.name, codecs_of(container)
     about = f"{track.type} track {track.index}"
+    if track.type == "data" and ("timecode" in track.metadata or _holds_chapters(track)):
+        return None  # the muxer makes these anew
+    if is_cover(track) and muxer == "matroska":
+        _attach(container, track, first_packets)
+        notes.append("its cover picture is kept without the edit")
+        return None
+    is_held = bool(kind.audio) and _can_hold(muxer, track)
+    if is_cover(track):
+        about, is_held = "its cover picture", is_held and muxer == "mp4"
+    if is_held:
+        notes += [f"{about} is kept without the edit"] * (track.type == "video")
+        return Copy(container, track)
     if kind.audio is None or track.type not in ("audio", "subtitle"):
-        log.warning("%s is left out: %s cannot hold it", about, kind.muxer)
+        handler = track.metadata.get("handler_name")
+        notes.append(f"{about}{f' ({handler})' * bool(handler)} is left out of {muxer}")
         return None
     is_sound, decoder = track.type == "audio", track.codec_context
     encoder = kind.audio if is_sound else kind.subtitle
     if not encoder or not decoder or not (is_sound or decoder.codec.text_sub):
-        raise InputError(f"{kind.muxer} cannot hold this video's {about}: write a .mkv")
-    log.info("%s is converted to %s: %s cannot hold %s", about, encoder, kind.muxer, decoder.name)
+        raise InputError(f"{muxer} cannot hold this video's {about}: write a .mkv")
+    notes.append(f"{about} is converted to {encoder}: {muxer} cannot hold {decoder.name}")
     return (_Sound if is_sound else _Subtitles)(container, track, encoder)
+
+
+def _holds_chapters(track: Any) -> bool:
+    return track.discard == av.stream.Discard.all and bool(track.container.chapters())
+
+
+def _attach(container: OutputContainer, cover: Any, packets: list[Any]) -> None:
+    """Matroska would make a video track of it."""
+    mimetype = cover.metadata.get("mimetype") or f"image/{cover.name.replace('mjpeg', 'jpeg')}"
+    name = cover.metadata.get("filename") or f"cover{mimetypes.guess_extension(mimetype)}"
+    content = b"".join(bytes(packet) for packet in packets if packet.stream is cover)
+    container.add_attachment(name, mimetype, content).metadata.update(cover.metadata)
 
 
 def _can_hold(muxer: str, track: Stream) -> bool:
     """Only writing a header tells: muxers claim codecs that they then refuse."""
+    if track.type == "data" and muxer in QUICKTIME and track.name != "bin_data":  # type: ignore[attr-defined]
+        return False  # FFmpeg would write a track with no valid description
     try:
         with av.open(io.BytesIO(), "w", muxer) as trial:
+            if muxer in NEEDS_VIDEO and track.type != "video":
+                return track.type == "audio" and track.codec_context.name in NEEDS_VIDEO[muxer]
             trial.add_stream_from_template(track, opaque=True)
             trial.start_encoding()
     except (av.FFmpegError, ValueError):
         return False
     # MPEG-TS takes anything, as private data that nothing can play.
     playable = ("aac", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "dvb_subtitle", "h264", "hevc")
+    if muxer == track.container.format.name:
+        return True
     return muxer != "mpegts" or (
         track.codec_context is not None and track.codec_context.codec.canonical_name in playable
     )

@@ -5,26 +5,35 @@ from pathlib import Path
 
 import av
 
-from engine.media.formats import Y4M, VideoSettings, container_for
+from engine.media.formats import PIPE, Y4M, VideoSettings
+from engine.media.video.bitrate import at_own_size
+from engine.media.video.checking import Description, describe, differences, tagged_tracks
+from engine.media.video.containers import BUFFER_BYTES
 from engine.media.video.decoder import VideoReader
 from engine.media.video.encoder import Encoder
+from engine.media.video.encoding import choose_encoding, own_codec
 from engine.media.video.passthrough import Copy, pass_through
-from engine.media.video.y4m import BUFFER_BYTES, Outlet
+from engine.media.video.tags import muxer_options, own_tags
+from engine.media.video.y4m import Outlet
 
 
 class VideoWriter:
-    def __init__(self, path: Path, reader: VideoReader, settings: VideoSettings) -> None:
-        self._reader, self._kind = reader, container_for(path)
-        self._codec = settings.encoder_for(path)
+    """`notes` grows by a sentence for each thing of the source that is not kept."""
+
+    def __init__(
+        self, path: Path, muxer: str, reader: VideoReader, settings: VideoSettings
+    ) -> None:
+        self._path, self._reader, self._settings = path, reader, settings
+        options, self.notes = muxer_options(muxer, reader.path, reader.container)
         # Y4M counts its deeper formats as unofficial.
-        options = {"strict": "unofficial", "flush_packets": "1" if settings.live else "-1"}
-        muxer, aspect = self._kind.muxer, reader.stream.sample_aspect_ratio
-        self._outlet = Outlet(path, aspect) if muxer == Y4M else None
+        options |= {"strict": "unofficial", "flush_packets": "1" if settings.live else "-1"}
+        self._outlet = Outlet(path, reader.stream.sample_aspect_ratio) if muxer == Y4M else None
         target = self._outlet or f"file:{path}"
         self._container = av.open(
             target, "w", muxer, container_options=options, buffer_size=BUFFER_BYTES
         )
         self._encoder: Encoder | None = None
+        self._source: Description | None = None
         self._tracks: dict[int, Copy] = {}
 
     def write(self, frame: av.VideoFrame) -> None:
@@ -33,12 +42,18 @@ class VideoWriter:
         self._encoder.encode(frame)
 
     def finish(self) -> None:
-        assert self._encoder
+        assert self._encoder and self._source
         self._encoder.flush()
-        self._pass_packets()
+        while self._reader.passed:
+            self._pass_packets()
         for track in self._tracks.values():
             track.flush()
         self._container.close()
+        self.notes += self._reader.notes
+        if self._path != PIPE:
+            self.notes += differences(self._source, self._path, bool(self._settings.codec))
+        elif self._source.parts:
+            self.notes.append(f"left out of Y4M: {', '.join(self._source.parts)}")
 
     def close(self) -> None:
         with suppress(av.FFmpegError, OSError):  # unfinished, so the first error is the cause
@@ -47,13 +62,20 @@ class VideoWriter:
             self._outlet.close()
 
     def _start(self, first: av.VideoFrame) -> Encoder:
-        source, video = self._reader.container, self._reader.stream
-        encoder = Encoder(self._container, video, first, *self._codec)
-        self._container.metadata.update(source.metadata)
-        self._container.set_chapters(source.chapters())
+        reader, settings, container = self._reader, self._settings, self._container
+        source, video = reader.container, reader.stream
+        encoding = choose_encoding(video, first, container, settings)
+        if settings.follows_input and encoding.name == own_codec(video):
+            encoding = at_own_size(encoding, reader.path)
+        container.metadata.update(own_tags(source))
+        container.set_chapters(source.chapters())
         for track in source.streams:
-            if track is not video and (copy := pass_through(self._container, self._kind, track)):
+            if track is video:
+                encoder = Encoder(container, video, first, encoding, self.notes)
+            elif copy := pass_through(container, track, reader.passed[0], self.notes):
                 self._tracks[track.index] = copy
+        kept = [track for track in source.streams if track is video or track.index in self._tracks]
+        self._source = describe(reader, first, tagged_tracks(kept))
         return encoder
 
     def _pass_packets(self) -> None:

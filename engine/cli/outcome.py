@@ -1,0 +1,53 @@
+"""What became of each file of a job."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from engine.cli.plan import Move
+from engine.edit.pipeline import Translation
+from engine.errors import InputError, UsageError, one_line
+
+
+@dataclass
+class Outcome:
+    input: str
+    output: str | None
+    status: str = "written"  # or "copied", "skipped" or "failed"
+    frames: int = 0
+    faces: int = 0
+    unchanged: int = 0  # frames
+    notes: list[str] = field(default_factory=list)  # what the output has not kept of the input
+    error: str | None = None
+
+    @classmethod
+    def of(cls, move: Move, status: str = "written") -> "Outcome":
+        return cls(str(move.source), str(move.target), status)
+
+    @property
+    def is_made(self) -> bool:
+        return self.status in ("written", "copied")
+
+    def count(self, result: Translation) -> None:
+        self.frames += 1
+        self.faces += result.faces
+        self.unchanged += not result.changed
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A file that fails counts for nothing, and does not stop the others."""
+        try:
+            yield
+        except (InputError, UsageError, OSError) as error:
+            is_of_output = isinstance(error, OSError) and str(error.filename) != self.input
+            self.error = one_line(error) + f" (writing {self.output})" * is_of_output
+            self.status, self.notes = "failed", []
+            self.frames = self.faces = self.unchanged = 0
+
+
+@dataclass
+class Listener:
+    """Is told of a job as it goes, from any of its threads."""
+
+    told: Callable[[Outcome], None]  # when a file is done, and before that of a pipe's notes
+    advanced: Callable[[], object] = field(default=lambda: None)  # by one frame

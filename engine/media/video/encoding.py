@@ -1,0 +1,219 @@
+"""Chooses a video's encoder and pixel format: its own where that can be, or one that plays."""
+
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import av
+from av.codec.codec import find_best_pix_fmt_of_list
+
+from engine.errors import InputError
+from engine.media.formats import CODECS, QUICKTIME, Y4M, Codec, VideoSettings, quantised
+from engine.media.video.containers import codecs_of, reason
+from engine.media.video.frames import has_alpha, is_transparent, planar_format
+from engine.media.video.side_data import with_hdr10
+
+BT601, LIMITED_RANGE = 6, 1
+FOR_PLAYING = "h264", "hevc", "vp8", "vp9", "av1"
+QUANTISED = "mpeg1video", "mpeg2video", "mpeg4", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"
+QUANTISED += "flv1", "h263", "mjpeg", "amv", "speedhq"
+PRORES_PROFILES = {"apco": "0", "apcs": "1", "apcn": "2", "apch": "3", "ap4h": "4", "ap4x": "5"}
+H264_PROFILES = {"Baseline": "baseline", "Constrained Baseline": "baseline", "Main": "main"}
+# Those whose own stream says that the pixels are not square.
+STATES_ASPECT = "h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4", "dvvideo", "mjpeg", "h263"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    name: str
+    codec: Codec
+    options: dict[str, str]
+    pix_fmt: str
+
+    @property
+    def encoder(self) -> av.Codec:
+        return av.Codec(self.codec.encoder, "w")
+
+    @property
+    def counts_frames(self) -> bool:
+        """The older encoders take only whole frames, at one rate, as their times."""
+        return self.name not in CODECS
+
+    def at_quality(self, level: int) -> "Encoding":
+        return replace(self, options=self.options | dict.fromkeys(self.codec.quality, str(level)))
+
+    def colour_coding(self, frame: av.VideoFrame) -> tuple[int, int]:
+        """The matrix and range to encode with: the source's, or BT.601 limited if it was RGB."""
+        was_rgb = frame.format.is_rgb or frame.format.has_palette
+        if was_rgb and not av.VideoFormat(self.pix_fmt).is_rgb:
+            return BT601, LIMITED_RANGE
+        return frame.colorspace, frame.color_range
+
+    def open(
+        self, source: av.VideoStream, frame: av.VideoFrame, time_base: Fraction, context: Any = None
+    ) -> av.VideoCodecContext:
+        os.environ.setdefault("SVT_LOG", "1")  # it has no option for silence
+        context = context or av.CodecContext.create(self.encoder, "w")
+        context.options = with_hdr10(dict(self.options), self.codec.encoder, frame)
+        context.width, context.height, context.pix_fmt = frame.width, frame.height, self.pix_fmt
+        context.framerate = rate = source.guessed_rate or Fraction(24)
+        context.time_base = 1 / rate if self.counts_frames else time_base
+        context.thread_type, context.bit_rate = "AUTO", 0
+        if source.sample_aspect_ratio:
+            context.sample_aspect_ratio = source.sample_aspect_ratio
+        if frame.interlaced_frame:
+            context.field_order = source.codec_context.field_order
+            context.options["flags"] = "+ildct"
+        context.color_primaries, context.color_trc = frame.color_primaries, frame.color_trc
+        context.colorspace, context.color_range = self.colour_coding(frame)
+        try:
+            context.open()
+        except av.FFmpegError as error:
+            settings = ", ".join(f"{name} {value}" for name, value in self.options.items())
+            needs = " (it needs an NVIDIA GPU and driver)" * self.name.endswith("nvenc")
+            raise InputError(
+                f"{context.name} cannot encode {frame.width}×{frame.height} {self.pix_fmt}"
+                f" with {settings or 'its defaults'}{needs}: {reason(error)}"
+            ) from error
+        return context
+
+
+def choose_encoding(
+    source: av.VideoStream, first: av.VideoFrame, container: Any, settings: VideoSettings
+) -> Encoding:
+    muxer, refusals = container.format.name, []
+    for name, codec, pix_fmt in _candidates(source, first, container, settings):
+        options = settings.options_for(name, codec)
+        if not settings.codec and name == own_codec(source):
+            options = _with_own_profile(options, source, settings)
+        if muxer == "avi":  # it cannot say when a reordered frame is shown
+            options["bf"] = "0"
+        encoding = Encoding(name, codec, options, pix_fmt)
+        try:
+            _check(encoding, source, first, muxer)
+            return encoding
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[-1]
+
+
+def own_codec(source: av.VideoStream) -> str:
+    return source.codec_context.codec.canonical_name
+
+
+def _candidates(
+    source: av.VideoStream, first: av.VideoFrame, container: Any, settings: VideoSettings
+) -> Iterator[tuple[str, Codec, str]]:
+    if name := settings.codec:
+        yield name, CODECS[name], _nearest_format(first, CODECS[name])
+        return
+    own, muxer = own_codec(source), container.format.name
+    demuxers = source.container.format.name.split(",")
+    is_same_kind = muxer in demuxers or (muxer in ("vob", "ogv") and len(demuxers) == 1)
+    is_same_kind &= not (muxer == "mp4" and source.container.metadata.get("major_brand") == "qt  ")
+    if (
+        muxer not in (Y4M, "gif")
+        and (is_same_kind or own in FOR_PLAYING)
+        and (codec := _codec(own))
+    ):
+        if muxer in ("avi", "mpegts") and not is_same_kind and own != "h264":
+            codec = None  # these take any codec, but few of them then play
+        if codec:
+            yield own, codec, _nearest_format(first, codec)
+    others = [(name, codec) for name in codecs_of(container).video if (codec := _codec(name))]
+    is_deep, alpha = first.format.components[0].bits > 8, "a" * is_transparent(first)
+    for name, codec in others:
+        if name not in FOR_PLAYING:
+            yield name, codec, _nearest_format(first, codec)
+        elif not (is_deep and name == "h264"):  # few devices play its deep profiles
+            yield name, codec, f"yuv{alpha}420p{'10le' * (is_deep and not alpha)}"
+    for name, codec in others[:1]:
+        yield name, codec, _nearest_format(first, codec)
+
+
+def _codec(name: str) -> Codec | None:
+    if name in CODECS:
+        return CODECS[name]
+    try:
+        encoder = av.Codec(name, "w")
+    except ValueError:
+        return None
+    if name in QUANTISED:
+        return quantised(encoder.name)
+    # The other lossy ones are museum pieces, whose default quality is poor.
+    is_good = name in ("dvvideo", "dnxhd", "cfhd", "jpeg2000") or encoder.lossless
+    return Codec(encoder.name) if is_good and not encoder.experimental else None
+
+
+def _with_own_profile(
+    options: dict[str, str], source: av.VideoStream, settings: VideoSettings
+) -> dict[str, str]:
+    name, profile, pixels = own_codec(source), source.profile or "", source.codec_context.pix_fmt
+    if name == "prores" and source.codec_context.codec_tag in PRORES_PROFILES:
+        return options | {"profile": PRORES_PROFILES[source.codec_context.codec_tag]}
+    if name == "dnxhd" and profile.startswith("DNXHR"):
+        return options | {"profile": profile.lower().replace(" ", "_")}
+    if name == "dnxhd":
+        return options | {"profile": "dnxhr_hqx" if "10" in str(pixels) else "dnxhr_hq"}
+    if name == "h264" and profile in H264_PROFILES and settings.quality != 0:
+        return options | {"profile": H264_PROFILES[profile]}
+    # With less than full chroma, only a lossless stream needs this profile.
+    if profile == "High 4:4:4 Predictive" and "444" not in str(pixels) and settings.quality is None:
+        return options | {"qp": "0"}
+    return options
+
+
+def _check(encoding: Encoding, source: av.VideoStream, first: av.VideoFrame, muxer: str) -> None:
+    """By trying, since muxers and encoders claim more than they then take."""
+    name = encoding.encoder.canonical_name
+    if name != "gif" and is_transparent(first) and not _keeps_alpha(encoding, muxer):
+        raise InputError("this video has transparency: write a .mov, a .mkv, a .webm or a .gif")
+    is_square = source.sample_aspect_ratio in (None, 0, 1)
+    if not (is_square or name in STATES_ASPECT or muxer in (*QUICKTIME, Y4M, "asf")):
+        raise InputError(
+            f"{encoding.codec.encoder} in {muxer} cannot say that this video's"
+            " pixels are not square: use h264, or write a .mp4 or a .mov"
+        )
+    with av.open(io.BytesIO(), "w", muxer, container_options={"strict": "unofficial"}) as trial:
+        try:
+            track = trial.add_stream(encoding.codec.encoder, source.guessed_rate)
+            track.time_base = time_base = 1 / (source.guessed_rate or Fraction(24))
+            encoding.open(source, first, time_base, track.codec_context)
+            trial.start_encoding()
+        except InputError:
+            raise
+        except (ValueError, av.FFmpegError) as error:
+            cause = f": {reason(error)}" if isinstance(error, av.FFmpegError) else ""
+            message = f"{muxer} cannot hold video from {encoding.codec.encoder}{cause}"
+            raise InputError(message) from error
+
+
+def _keeps_alpha(encoding: Encoding, muxer: str) -> bool:
+    is_vpx = encoding.name in ("vp8", "vp9")  # whose alpha travels in Matroska's own blocks
+    return has_alpha(av.VideoFormat(encoding.pix_fmt)) and (
+        not is_vpx or muxer in ("matroska", "webm")
+    )
+
+
+def _nearest_format(frame: av.VideoFrame, codec: Codec) -> str:
+    """The source's own pixel format, or else the nearest that the encoder has."""
+    encoder = av.Codec(codec.encoder, "w")
+    name, offered = encoder.canonical_name, list(encoder.video_formats or ())
+    if name == "gif":
+        return "pal8"
+    own = planar_format(frame.format)
+    if name not in (*FOR_PLAYING, "wrapped_avframe") and not frame.format.has_palette:
+        own = frame.format.name
+    elif not own.startswith("yuv") and name in (*FOR_PLAYING, "wrapped_avframe"):
+        own = "yuv420p10le" if frame.format.components[0].bits > 8 else "yuv420p"
+        own = "yuva420p" if name.startswith("vp") and is_transparent(frame) else own
+    if name in FOR_PLAYING:
+        offered = [f for f in offered if f.name.startswith("yuv")]
+        offered = [f for f in offered if name.startswith("vp") or not has_alpha(f)]
+    if name in ("h264", "hevc") and (frame.width % 2 or frame.height % 2):
+        offered = [f for f in offered if f.chroma_width(2) == f.chroma_height(2) == 2]
+    best = find_best_pix_fmt_of_list(offered, own, has_alpha(av.VideoFormat(own)))[0]
+    return best.name if best else own
