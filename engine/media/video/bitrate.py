@@ -19,7 +19,7 @@ TRIALS = 2
 
 def at_own_size(encoding: Encoding, path: Path) -> Encoding:
     """`encoding` has the codec of the video at `path`."""
-    if not encoding.codec.scale:
+    if not encoding.codec.scale or encoding.options.get("crf") == "0":
         return encoding
     # The real pass will name any damage, with its place.
     with suppress(av.FFmpegError), open_video(path) as container:

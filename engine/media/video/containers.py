@@ -4,13 +4,13 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel
-from av.container import InputContainer
+from av.container import InputContainer, OutputContainer
 
 from engine.errors import InputError, one_line
 from engine.media.formats import CONTAINERS, QUICKTIME, Container
@@ -60,6 +60,17 @@ def open_video(path: Path, hardware: HWAccel | None = None) -> Iterator[InputCon
         ) as container,
     ):
         yield container
+
+
+@contextmanager
+def trial_output(muxer: str) -> Iterator[OutputContainer]:
+    """For seeing whether a header can be written, since muxers claim codecs that they refuse."""
+    trial = av.open(io.BytesIO(), "w", muxer, container_options={"strict": "unofficial"})
+    try:
+        yield trial
+    finally:
+        with suppress(av.FFmpegError):  # some will not end a file that has no frames
+            trial.close()
 
 
 def main_track(container: InputContainer) -> av.VideoStream | None:

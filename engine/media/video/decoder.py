@@ -16,6 +16,7 @@ from av.container import InputContainer
 from engine.errors import InputError
 from engine.media.formats import Y4M
 from engine.media.video.containers import BUFFER_BYTES, main_track, open_video, reason
+from engine.media.video.gif import check_whole
 from engine.media.video.joins import in_one_timeline
 from engine.media.video.y4m import Inlet, is_y4m
 from engine.support.arrays import check_size
@@ -131,6 +132,10 @@ class VideoReader:
         size = self.container.size if self.container.format.name == "mpegts" else None
         if size and all(size % packet for packet in TS_PACKET_BYTES):
             raise InputError(f"truncated video: it ends within a packet, at frame {count}")
+        if self.container.format.name == "gif":
+            check_whole(self.path)
+        if self.container.format.name == "asf" and not self.container.duration:
+            self.notes.append("it does not state its length, so it may have been cut short")
         seconds = (self.container.duration or 0) / av.time_base
         if end_seconds and end_seconds < seconds - max(TRUNCATION_SECONDS, 2 * end_seconds / count):
             raise InputError(f"truncated video: it ends at {end_seconds:.1f} s of {seconds:.1f} s")

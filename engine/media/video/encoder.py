@@ -4,19 +4,19 @@ from fractions import Fraction
 from typing import Any
 
 import av
-import av.filter
 from av.container import OutputContainer
 
 from engine.errors import InputError
 from engine.media.formats import QUICKTIME, Y4M
 from engine.media.video.encoding import Encoding, own_codec
 from engine.media.video.frames import convert, display_matrix, has_alpha, is_transparent
+from engine.media.video.gif import Palettes
 from engine.media.video.side_data import side_data_names
-from engine.media.video.tags import own_tags
+from engine.media.video.tags import handler_of, own_tags
 
 # These announce a new size in the stream itself.
 RESIZABLE = "h264", "hevc", "vp9", "av1", "prores", "mpeg2video"
-ONE_RATE = "avi", "mxf", "dv", Y4M  # these store a frame for every tick
+ONE_RATE = "avi", "mxf", "dv", "rm", "swf", "h264", "hevc", Y4M  # these store a frame for every tick
 
 
 class Encoder:
@@ -36,18 +36,20 @@ class Encoder:
         self._stream, self._context = self._add_track(first)
         self._stream.time_base, self._stream.disposition = self._time_base, source.disposition
         self._stream.set_display_matrix(display_matrix(first))
-        self._stream.metadata.update(own_tags(source))
+        self._stream.metadata.update(own_tags(source) | handler_of(source))
         for track in source.container.streams.data:  # the muxer makes a new track from these
             if "timecode" in track.metadata:
                 tags = {"timecode", "reel_name"} & track.metadata.keys()
                 self._stream.metadata.update({tag: track.metadata[tag] for tag in tags})
         if encoding.encoder.canonical_name == "hevc" and muxer in QUICKTIME:
             self._stream.codec_context.codec_tag = "hvc1"  # the only one that Apple's players take
+        if encoding.name == "rawvideo":  # its encoder would give a tag that only NUT knows
+            self._context.codec_tag = source.codec_context.codec_tag
         bits, own_bits = (f.components[0].bits for f in (self._context.format, first.format))
         if encoding.name == "prores" and bits < own_bits:  # its decoder would not tell
             notes.append(f"it is encoded with {bits} bits, and was decoded with {own_bits}")
         self._timings: dict[int | None, tuple[int, int]] = {}  # by the time that the encoder has
-        self._count = 0
+        self._count, self._palettes = 0, Palettes(dither=own_codec(source) != "gif")
         self._last_pts: int | None = None
         self._last_dts: int | None = None
         self._needs_even_steps = muxer in (Y4M, "mxf", "dv")
@@ -126,25 +128,8 @@ class Encoder:
 
     def _in_encoders_format(self, frame: av.VideoFrame) -> av.VideoFrame:
         if self._encoding.name == "gif":
-            return _with_own_palette(frame)
+            return self._palettes.applied(frame)
         if not has_alpha(self._context.format) and is_transparent(frame):
             raise InputError("this video has transparency: write a .gif, or use ffv1 or prores")
         frame.colorspace, frame.color_range = self._encoding.colour_coding(frame)
         return convert(frame, self._encoding.pix_fmt)
-
-
-def _with_own_palette(frame: av.VideoFrame) -> av.VideoFrame:
-    """The GIF encoder's fixed palette would turn skin into bands."""
-    frame = convert(frame, "bgra")
-    graph = av.filter.Graph()
-    source = graph.add_buffer(
-        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 100)
-    )
-    split, make, use = graph.add("split"), graph.add("palettegen"), graph.add("paletteuse")
-    graph.link_nodes(source, split, use, graph.add("buffersink"))
-    split.link_to(make, 1, 0)
-    make.link_to(use, 0, 1)
-    graph.configure()
-    graph.vpush(frame)
-    graph.vpush(None)
-    return graph.vpull()

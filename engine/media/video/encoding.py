@@ -1,6 +1,5 @@
 """Chooses a video's encoder and pixel format: its own where that can be, or one that plays."""
 
-import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,14 +11,14 @@ from av.codec.codec import find_best_pix_fmt_of_list
 
 from engine.errors import InputError
 from engine.media.formats import CODECS, QUICKTIME, Y4M, Codec, VideoSettings, quantised
-from engine.media.video.containers import codecs_of, reason
+from engine.media.video.containers import codecs_of, reason, trial_output
 from engine.media.video.frames import has_alpha, is_transparent, planar_format
 from engine.media.video.side_data import with_hdr10
 
 BT601, LIMITED_RANGE = 6, 1
 FOR_PLAYING = "h264", "hevc", "vp8", "vp9", "av1"
 QUANTISED = "mpeg1video", "mpeg2video", "mpeg4", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"
-QUANTISED += "flv1", "h263", "mjpeg", "amv", "speedhq"
+QUANTISED += "flv1", "h263", "mjpeg", "amv", "speedhq", "rv10", "rv20"
 PRORES_PROFILES = {"apco": "0", "apcs": "1", "apcn": "2", "apch": "3", "ap4h": "4", "ap4x": "5"}
 H264_PROFILES = {"Baseline": "baseline", "Constrained Baseline": "baseline", "Main": "main"}
 # Those whose own stream says that the pixels are not square.
@@ -84,7 +83,8 @@ class Encoding:
 def choose_encoding(
     source: av.VideoStream, first: av.VideoFrame, container: Any, settings: VideoSettings
 ) -> Encoding:
-    muxer, refusals = container.format.name, []
+    muxer = container.format.name
+    refusals = [InputError(f"there is no encoder for {muxer} that keeps its quality: write a .mkv")]
     for name, codec, pix_fmt in _candidates(source, first, container, settings):
         options = settings.options_for(name, codec)
         if not settings.codec and name == own_codec(source):
@@ -121,7 +121,9 @@ def _candidates(
     ):
         if muxer in ("avi", "mpegts") and not is_same_kind and own != "h264":
             codec = None  # these take any codec, but few of them then play
-        if codec:
+        if codec and own == "h264" and first.format.is_rgb and is_same_kind:
+            yield own, replace(codec, encoder="libx264rgb"), "rgb24"
+        elif codec:
             yield own, codec, _nearest_format(first, codec)
     others = [(name, codec) for name in codecs_of(container).video if (codec := _codec(name))]
     is_deep, alpha = first.format.components[0].bits > 8, "a" * is_transparent(first)
@@ -158,16 +160,17 @@ def _with_own_profile(
         return options | {"profile": profile.lower().replace(" ", "_")}
     if name == "dnxhd":
         return options | {"profile": "dnxhr_hqx" if "10" in str(pixels) else "dnxhr_hq"}
+    if name == "ffv1":
+        return options | {"level": "3"}  # the version for archives, with checksums
     if name == "h264" and profile in H264_PROFILES and settings.quality != 0:
         return options | {"profile": H264_PROFILES[profile]}
     # With less than full chroma, only a lossless stream needs this profile.
-    if profile == "High 4:4:4 Predictive" and "444" not in str(pixels) and settings.quality is None:
-        return options | {"qp": "0"}
+    if profile == "High 4:4:4 Predictive" and "420" in str(pixels) and settings.quality is None:
+        return options | {"crf": "0"}
     return options
 
 
 def _check(encoding: Encoding, source: av.VideoStream, first: av.VideoFrame, muxer: str) -> None:
-    """By trying, since muxers and encoders claim more than they then take."""
     name = encoding.encoder.canonical_name
     if name != "gif" and is_transparent(first) and not _keeps_alpha(encoding, muxer):
         raise InputError("this video has transparency: write a .mov, a .mkv, a .webm or a .gif")
@@ -177,7 +180,7 @@ def _check(encoding: Encoding, source: av.VideoStream, first: av.VideoFrame, mux
             f"{encoding.codec.encoder} in {muxer} cannot say that this video's"
             " pixels are not square: use h264, or write a .mp4 or a .mov"
         )
-    with av.open(io.BytesIO(), "w", muxer, container_options={"strict": "unofficial"}) as trial:
+    with trial_output(muxer) as trial:
         try:
             track = trial.add_stream(encoding.codec.encoder, source.guessed_rate)
             track.time_base = time_base = 1 / (source.guessed_rate or Fraction(24))

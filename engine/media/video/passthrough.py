@@ -1,6 +1,5 @@
 """Sound, subtitles and the rest: copied as they are wherever the output can hold them."""
 
-import io
 import mimetypes
 from typing import Any
 
@@ -10,7 +9,7 @@ from av.stream import Stream
 
 from engine.errors import InputError
 from engine.media.formats import QUICKTIME
-from engine.media.video.containers import codecs_of, is_cover
+from engine.media.video.containers import codecs_of, is_cover, trial_output
 
 BITS_A_CHANNEL = 96_000
 USUAL_RATE = 48_000
@@ -112,11 +111,10 @@ def _attach(container: OutputContainer, cover: Any, packets: list[Any]) -> None:
 
 
 def _can_hold(muxer: str, track: Stream) -> bool:
-    """Only writing a header tells: muxers claim codecs that they then refuse."""
     if track.type == "data" and muxer in QUICKTIME and track.name != "bin_data":  # type: ignore[attr-defined]
         return False  # FFmpeg would write a track with no valid description
     try:
-        with av.open(io.BytesIO(), "w", muxer) as trial:
+        with trial_output(muxer) as trial:
             if muxer in NEEDS_VIDEO and track.type != "video":
                 return track.type == "audio" and track.codec_context.name in NEEDS_VIDEO[muxer]
             trial.add_stream_from_template(track, opaque=True)

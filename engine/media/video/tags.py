@@ -14,6 +14,7 @@ OF_THE_WRITER = {
     *("major_brand", "minor_version", "compatible_brands", "encoder", "vendor_id", "handler_name"),
     *("duration", "alpha_mode", "software", "bps", "number_of_frames", "number_of_bytes"),
     *("_statistics_tags", "_statistics_writing_app", "_statistics_writing_date_utc"),
+    *("product_version_num", "toolkit_version_num", "material_package_umid", "file_package_umid"),
 }
 HEAD_BYTES = 4096
 PLAYS_ONCE = -1
@@ -28,6 +29,11 @@ def own_tags(owner: Any) -> dict[str, str]:
         and (key, value) != ("language", "und")
         and not (key == "location-eng" and "location" in owner.metadata)
     }
+
+
+def handler_of(track: Any) -> dict[str, str]:
+    """Editors show it as the track's name, though muxers make one up where there is none."""
+    return {key: value for key, value in track.metadata.items() if key.lower() == "handler_name"}
 
 
 def muxer_options(muxer: str, path: Path, source: Any) -> tuple[dict[str, str], list[str]]:
