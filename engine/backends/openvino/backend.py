@@ -1,7 +1,8 @@
 """OpenVINO, the tuned CPU path."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from functools import partial
+from itertools import islice
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -21,6 +22,10 @@ KEPT_GRAPHS = 20
 PARALLEL_PICTURES = 16
 QUEUE_DEPTH = 4  # pictures a stream, so that none waits for Python
 LARGE_PIXELS = 512 * 512  # above it, a graph's buffers are too big to hold several times over
+# A task's first sizes get graphs of their own. Later ones share a slower graph that takes any size,
+# until so many pictures have had one size that compiling for it pays.
+FIXED_SIZES, PICTURES_TO_COMPILE = 2, 64
+ANY = -1
 
 
 class _Key(NamedTuple):
@@ -45,7 +50,7 @@ class _Compiled:
     """
 
     def __init__(self, compiled: Any) -> None:
-        self.lock = Lock()
+        self._lock = Lock()
         self._inputs = _input_names(compiled)
         self._outputs = [output.any_name for output in compiled.outputs]
         lanes = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
@@ -53,6 +58,10 @@ class _Compiled:
         self._requests = [compiled.create_infer_request() for _ in range(queued)]
 
     def run(self, inputs: Arrays) -> Arrays:
+        with self._lock:
+            return self._run(inputs)
+
+    def _run(self, inputs: Arrays) -> Arrays:
         count, lanes = len(inputs["image"]), len(self._requests)
         first = self._requests[0]
         outputs = {
@@ -77,6 +86,21 @@ class _Compiled:
         return outputs
 
 
+class _AnySize:
+    def __init__(self, compiled: Any) -> None:
+        self._lock = Lock()
+        self._inputs, self._request = _input_names(compiled), compiled.create_infer_request()
+
+    def run(self, inputs: Arrays) -> Arrays:
+        names = self._inputs & inputs.keys()
+        with self._lock:
+            rows = [
+                self._request.infer({name: inputs[name][index : index + 1] for name in names})
+                for index in range(len(inputs["image"]))
+            ]
+        return {port.any_name: np.concatenate([row[port] for row in rows]) for port in rows[0]}
+
+
 class OpenVinoBackend(Backend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
         self._core, self._bundle = openvino_core(), bundle
@@ -93,7 +117,8 @@ class OpenVinoBackend(Backend):
             self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1], PARALLEL_PICTURES
         )
         self.batch = max(self.batch, 2 * self._streams)
-        self._compiled: OrderedDict[_Key, _Compiled] = OrderedDict()
+        self._compiled: OrderedDict[_Key, _Compiled | _AnySize] = OrderedDict()
+        self._seen: defaultdict[Task, Counter[tuple[int, int]]] = defaultdict(Counter)
         self._lock = Lock()
 
     @property
@@ -114,13 +139,20 @@ class OpenVinoBackend(Backend):
         parallel = count > 1 and height * width <= LARGE_PIXELS
         key = _Key(task, part, inputs["image"].dtype, height, width, parallel)
         with self._lock:
+            if not self._deserves_a_graph(task, (height, width), count):
+                key = key._replace(height=ANY, width=ANY, parallel=False)
             if key not in self._compiled:
                 self._make_room(key)
-                self._compiled[key] = _Compiled(self._open(key, inputs))
+                kind = _AnySize if key.height == ANY else _Compiled
+                self._compiled[key] = kind(self._open(key, inputs))
             self._compiled.move_to_end(key)
             compiled = self._compiled[key]
-        with compiled.lock:
-            return compiled.run(inputs)
+        return compiled.run(inputs)
+
+    def _deserves_a_graph(self, task: Task, size: tuple[int, int], count: int) -> bool:
+        seen = self._seen[task]
+        seen[size] += count
+        return size in islice(seen, FIXED_SIZES) or seen[size] >= PICTURES_TO_COMPILE
 
     def _make_room(self, new: _Key) -> None:
         for old in list(self._compiled):
@@ -150,7 +182,11 @@ class OpenVinoBackend(Backend):
         graph = task_graph(self._bundle, key.task, key.image_type, key.part)
         model = self._core.read_model(graph.SerializeToString())
         names = _input_names(model) & inputs.keys()
-        model.reshape({name: [1, *inputs[name].shape[1:]] for name in names})
+        shapes = {name: [1, *inputs[name].shape[1:]] for name in names}
+        for name, shape in shapes.items():
+            if key.height == ANY and len(shape) == 4:
+                shape[slice(1, 3) if name == "image" else slice(2, 4)] = ANY, ANY
+        model.reshape(shapes)
         ranges = self._bundle.ranges if self.precision == "int8" else None
         if key.task in RETOUCH_TASKS:
             rewrite_enlargements(model)

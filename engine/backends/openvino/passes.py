@@ -1,4 +1,4 @@
-"""Rewrites layers in an OpenVINO model of fixed size into cheaper ones that equal them."""
+"""Rewrites layers in an OpenVINO model into cheaper ones that equal them."""
 
 from itertools import product
 from typing import Any
@@ -47,16 +47,21 @@ def rewrite_layers(model: Any, precision: str, ranges: Ranges | None = None) -> 
 def rewrite_enlargements(model: Any) -> None:
     for node in model.get_ordered_ops():
         if node.get_type_name() == "Interpolate" and node.get_attributes()["mode"] != "nearest":
-            _, channels, height, width = node.output(0).shape
-            if channels <= FEW_CHANNELS:
+            _, channels, height, width = _shape(node.output(0))
+            if height and channels <= FEW_CHANNELS:
                 node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
     model.validate_nodes_and_infer_types()
+
+
+def _shape(value: Any) -> list[int]:
+    """With 0 for a side that is left open. Such sides are even, as the networks require."""
+    return [side.get_length() if side.is_static else 0 for side in value.get_partial_shape()]
 
 
 def _rewrite(node: Any, precision: str, value_range: Array | None) -> None:
     x, y, kernel = node.input_value(0), node.output(0), node.input_value(1).get_node().data
     stride, pads = node.get_strides()[0], list(node.get_pads_begin())
-    (outputs, inputs, side, _), (_, _, height, width) = kernel.shape, y.shape
+    (outputs, inputs, side, _), (_, _, height, width) = kernel.shape, _shape(y)
     users = [port.get_node() for port in y.get_target_inputs()]
 
     def convolution(kernel: Array, stride: int) -> Any:

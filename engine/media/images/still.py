@@ -75,7 +75,8 @@ class Raster(NamedTuple):
 
     def image(self) -> Image.Image:
         """At 8 bits, the most that Pillow holds in colour."""
-        return Image.frombytes(self.mode, self.size, eight_bits(self.values).tobytes())
+        values = np.ascontiguousarray(eight_bits(self.values))
+        return Image.frombytes(self.mode, self.size, values.data)
 
     def bgr(self) -> Array:
         """In OpenCV's order, which has no grey with alpha."""

@@ -16,7 +16,16 @@ from engine.media.video.tags import handler_of, own_tags
 
 # These announce a new size in the stream itself.
 RESIZABLE = "h264", "hevc", "vp9", "av1", "prores", "mpeg2video"
-ONE_RATE = "avi", "mxf", "dv", "rm", "swf", "h264", "hevc", Y4M  # these store a frame for every tick
+ONE_RATE = (
+    "avi",
+    "mxf",
+    "dv",
+    "rm",
+    "swf",
+    "h264",
+    "hevc",
+    Y4M,
+)  # these store a frame for every tick
 
 
 class Encoder:
