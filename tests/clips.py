@@ -1,15 +1,41 @@
 """Small videos for the tests, written and read with PyAV."""
 
+import json
+import shutil
+import subprocess
 from fractions import Fraction
 
 import av
 import numpy as np
+import pytest
 
 from engine.media.video.frames import ACCURATE
 
 SMILE = ("--domain", "smile", "--face-detector", "cascade")
 MILLISECONDS = [100, 133, 200, 210, 400, 433]
 MILLISECOND = Fraction(1, 1000)
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
+
+
+def ffmpeg(*arguments):
+    command = ["ffmpeg", "-nostdin", "-v", "error", "-y", *map(str, arguments)]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+def ffprobe(path, *options):
+    command = ["ffprobe", "-v", "error", "-of", "json", "-show_format", "-show_streams"]
+    return json.loads(subprocess.check_output([*command, "-count_frames", *options, path]))
+
+
+def smiled(cli, name, *options):
+    """The file's entry in --json. What it names is on stderr too."""
+    status, _, printed = cli(name, "--json", "--overwrite", *options, *SMILE)
+    (result,) = json.loads(printed)["results"]
+    assert (status, result["error"]) == (0, None)
+    assert all(f"{name}: {note}" in cli.stderr for note in result["notes"])
+    assert result["faces"] == result["frames"] > 0
+    return result
 
 
 def as_frame(picture, pix_fmt="yuv420p", coding=(1, 1)):

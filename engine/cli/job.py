@@ -12,6 +12,7 @@ from engine.cli.outcome import Listener, Outcome
 from engine.cli.plan import DEFAULT_FOLDER, Plan, make_plan, names_a_file
 from engine.cli.progress import count_frames, progress_bar
 from engine.cli.report import Reporter, results, totals
+from engine.media.formats import VideoSettings
 from engine.media.images import PictureSettings
 from engine.support.atomic import remove_leftovers
 from engine.support.console import log
@@ -46,7 +47,7 @@ def plan_job(args: argparse.Namespace) -> Plan:
     return plan
 
 
-def file_settings(args: argparse.Namespace) -> Any:
+def file_settings(args: argparse.Namespace) -> tuple[VideoSettings, PictureSettings]:
     return video_settings(args), PictureSettings(args.picture_quality, args.rgb)
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from engine.cli.plan import Move
 from engine.edit.pipeline import Translation
-from engine.errors import InputError, UsageError, one_line
+from engine.errors import InputError, one_line
+from engine.media.formats import PIPE
 
 
 @dataclass
@@ -38,10 +39,12 @@ class Outcome:
         """A file that fails counts for nothing, and does not stop the others."""
         try:
             yield
-        except (InputError, UsageError, OSError) as error:
+        except (InputError, OSError) as error:
             is_of_output = isinstance(error, OSError) and str(error.filename) != self.input
             self.error = one_line(error) + f" (writing {self.output})" * is_of_output
-            self.status, self.notes = "failed", []
+            self.status = "failed"
+            if self.output != str(PIPE):  # whose reader has had a part
+                self.notes = []
             self.frames = self.faces = self.unchanged = 0
 
 

@@ -88,6 +88,12 @@ class VideoSettings:
     def follows_input(self) -> bool:
         return self.codec is None and self.quality is None
 
+    def suits(self, codec: Codec) -> bool:
+        """A quality is meant as a CRF."""
+        return (self.quality is None or "crf" in codec.options) and (
+            self.preset is None or "preset" in codec.options
+        )
+
     def options_for(self, name: str, codec: Codec) -> dict[str, str]:
         options = codec.options | (codec.live if self.live else {})
         if self.quality is not None:

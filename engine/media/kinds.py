@@ -53,9 +53,9 @@ def _as_picture(path: Path, claimed: Kind | None) -> Kind | None:
         # Most cameras' raw files are TIFFs, in which Pillow would find only a preview.
         if image.format == "GIF" or (image.format == "TIFF" and path.suffix and not claimed):
             return None
-        with suppress(*LIBRARY_ERRORS):  # reading it will name the fault
+        with suppress(*LIBRARY_ERRORS):
             return _picture(str(image.format), page_count(image))
-        return _picture(str(image.format))
+        return _picture(str(image.format), pages=0)  # reading them will name the fault
 
 
 def _as_video(path: Path, claimed: Kind | None) -> Kind | None:

@@ -207,3 +207,14 @@ def test_a_precision_is_never_swapped_for_another(tiny_bundle):
     else:
         with pytest.raises(BackendError, match="no bf16"):
             Translator(tiny_bundle, precision="bf16")
+
+
+def test_many_sizes_share_one_graph_and_give_the_same_pictures(tiny_bundle, tmp_path, monkeypatch):
+    pictures = [noise(32, 32 + 8 * number, 3) for number in range(8)]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    options = {"domain": "winter", "style": "random", "seed": 0}
+    with Translator(tiny_bundle, backend="openvino", precision="fp32") as translator:
+        *_, last = translator.stream(pictures, temporal=False, **options)
+    assert len(list(tmp_path.rglob("*.blob"))) == 3
+    with Translator(tiny_bundle, backend="openvino", precision="fp32") as translator:
+        assert worst(translator.translate(pictures[-1], **options), last) <= 1

@@ -37,7 +37,7 @@ def test_a_turned_photo_is_upright_once_and_keeps_its_tags(tmp_path, orientation
     write_image(tmp_path / "out.png", read_image(tmp_path / "in.png"))
     with Image.open(tmp_path / "out.png") as result:
         np.testing.assert_array_equal(result, upright)
-        assert dict(result.getexif()) == {0x010F: "a camera"}
+        assert dict(result.getexif()) == {0x0112: 1, 0x010F: "a camera"}
         assert result.info["icc_profile"] == profile
 
 
@@ -46,7 +46,8 @@ def test_every_mode_reads_as_plain_rgb(tmp_path, mode):
     grey = noise(9, 9)
     image = Image.fromarray(grey * np.uint16(257) if mode == "I;16" else grey).convert(mode)
     image.save(tmp_path / "in.tif")
-    assert worst(read_image(tmp_path / "in.tif").pixels, grey[..., None]) == 0
+    scale = np.uint16(257 if mode == "I;16" else 1)
+    assert worst(read_image(tmp_path / "in.tif").pixels, scale * grey[..., None]) == 0
 
 
 def test_transparency_is_kept_or_refused(tmp_path):
@@ -58,11 +59,10 @@ def test_transparency_is_kept_or_refused(tmp_path):
         write_image(tmp_path / "out.jpg", still)
 
 
-def test_later_frames_are_not_dropped_in_silence(tmp_path):
+def test_later_frames_are_not_dropped_in_silence(cli):
     first, second = map(Image.fromarray, noise(2, 9, 9, 3))
-    first.save(tmp_path / "in.png", save_all=True, append_images=[second])
-    with pytest.raises(InputError, match="several frames"):
-        read_image(tmp_path / "in.png")
+    first.save("in.png", save_all=True, append_images=[second])
+    assert "cannot hold this picture's 2 frames" in cli("in.png", "-o", "out.jpg", *SMILE)[1][0]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

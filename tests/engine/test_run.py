@@ -98,11 +98,12 @@ def test_an_error_is_one_line_and_changes_nothing(cli, tmp_path, arguments, stat
     ("error", "status"), [(OSError(28, "No space left on device"), 1), (KeyboardInterrupt(), 130)]
 )
 def test_a_write_that_stops_half_way_leaves_nothing(cli, tmp_path, monkeypatch, error, status):
-    def half_save(image, path, *_, **__):
-        path.write_bytes(b"half")
+    def half_write(path, content):
+        with path.open("wb") as file:
+            file.write(content[:100])
         raise error
 
-    monkeypatch.setattr(Image.Image, "save", half_save)
+    monkeypatch.setattr(Path, "write_bytes", half_write)
     assert cli(*SMILE)[0] == status
     assert not list(tmp_path.iterdir())
 

@@ -10,8 +10,10 @@ from engine.media.images.still import Header, Raster
 
 END = b"\xff\xd9"
 # Pillow writes these itself, or they point to pictures that are left out.
-REWRITTEN = b"JFIF", b"JFXX", b"Exif\0", b"http://ns.adobe.com/xap/", b"ICC_PROFILE", b"Adobe"
-REWRITTEN += b"MPF\0", b"urn:iso:std:iso:ts:21496"
+REWRITTEN = (
+    *(b"JFIF", b"JFXX", b"Exif\0", b"http://ns.adobe.com/xap/", b"ICC_PROFILE", b"Adobe"),
+    *(b"MPF\0", b"urn:iso:std:iso:ts:21496"),
+)
 CREDENTIALS = "APP11"  # C2PA's, whose signature no edited picture can keep
 SEGMENTS = "JPEG segments"
 

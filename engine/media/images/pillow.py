@@ -10,12 +10,12 @@ from PIL import Image, UnidentifiedImageError
 from engine.media.images.still import Header
 from engine.support.arrays import Array
 
-# Pillow would hand EPS to Ghostscript, and it knows MPEG's header but not its frames.
-NOT_READ = "EPS", "MPEG"
+# Pillow would hand EPS to Ghostscript, and of the others it knows only the headers.
+NOT_READ = "EPS", "MPEG", "BUFR", "GRIB", "HDF5", "WMF"
 COMMON = "JPEG", "PNG"  # tried first, since loading the other plugins takes time
 # Those that Pillow writes with the pixels whole, at their own size.
-WRITTEN = *COMMON, "AVIF", "BMP", "DDS", "DIB", "HEIF", "JPEG2000", "PCX", "PPM", "QOI", "SGI"
-WRITTEN += "TGA", "TIFF", "WEBP"
+WRITTEN = {*COMMON, "AVIF", "BMP", "DDS", "DIB", "HEIF", "JPEG2000", "PCX", "PPM", "QOI", "SGI"}
+WRITTEN |= {"TGA", "TIFF", "WEBP"}
 SAVED_METADATA = "icc_profile", "exif", "xmp", "dpi", "comment"
 
 

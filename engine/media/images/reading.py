@@ -97,7 +97,7 @@ def _orientation(image: Image.Image) -> int:
         turn = image.getexif().get(ORIENTATION)
     except (SyntaxError, struct.error):  # viewers ignore damaged EXIF too
         return 1
-    return turn if turn in range(1, 9) else 1
+    return int(turn) if turn and turn in range(1, 9) else 1
 
 
 def _deeper(shallow: Array, content: bytes, header: Header, page: int, turn: int) -> Array:

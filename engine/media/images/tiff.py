@@ -14,7 +14,7 @@ Tag = ExifTags.Base
 LAYOUT = {
     *range(Tag.NewSubfileType, Tag.FillOrder + 1),
     *range(Tag.SamplesPerPixel, Tag.MaxSampleValue + 1),
-    *range(Tag.Predictor, Tag.Predictor + 1),
+    Tag.Predictor,
     *range(Tag.ColorMap, Tag.TransferRange + 1),
     *range(Tag.JPEGProc, Tag.ReferenceBlackWhite + 1),
     *(Tag.StripOffsets, Tag.Orientation, Tag.PlanarConfiguration, Tag.JPEGTables),
@@ -24,7 +24,7 @@ LAYERS = 37724  # Photoshop's, which still show the picture unedited
 OWN_TAGS = {"icc_profile": Tag.InterColorProfile, "xmp": Tag.XMLPacket, "IPTC": Tag.IPTCNAA}
 SUB_TABLES = ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo
 COMPRESSIONS = {"raw": 1, "tiff_lzw": 5, "tiff_adobe_deflate": 8, "packbits": 32773}
-BYTE, UNDEFINED, UNASSOCIATED_ALPHA = 1, 7, 2
+BYTE, UNDEFINED, UNASSOCIATED_ALPHA, INCH = 1, 7, 2, 2
 
 
 def describe(image: Any, content: bytes, header: Header) -> None:
@@ -69,7 +69,7 @@ def encode(raster: Raster, header: Header) -> bytes:
     if raster.mode.endswith("A"):
         table[Tag.ExtraSamples] = UNASSOCIATED_ALPHA
     if dpi := header.metadata.get("dpi"):
-        table[Tag.XResolution], table[Tag.YResolution], table[Tag.ResolutionUnit] = *dpi, 2
+        table.update({Tag.XResolution: dpi[0], Tag.YResolution: dpi[1], Tag.ResolutionUnit: INCH})
     (exif := Image.Exif()).load(header.metadata.get("exif", b""))
     for tag in exif.keys() - LAYOUT:
         table[tag] = _table(exif, tag) if tag in SUB_TABLES else exif[tag]

@@ -105,7 +105,7 @@ def _coding(
     if "quality" in coding or not hasattr(codec, "QUALITY"):
         return coding
     # These formats do not record their quality.
-    sample, trial = _sample(raster), coding | {"thumbnails": [], "tiling": None}
+    sample, trial = _sample(raster), coding | {"thumbnails": (), "tiling": None}
 
     def size_at(quality: int) -> int:
         bare = replace(source, metadata={}, coding=trial | {"quality": quality})

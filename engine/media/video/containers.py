@@ -80,6 +80,10 @@ def main_track(container: InputContainer) -> av.VideoStream | None:
     return next((track for track in container.streams.video if not is_cover(track)), None)
 
 
+def has_flag(container: Any, flag: Any) -> bool:
+    return bool(container.format.flags & flag.value)
+
+
 def is_cover(track: Any) -> bool:
     return av.stream.Disposition.attached_pic in track.disposition
 

@@ -15,7 +15,7 @@ from av.container import InputContainer
 
 from engine.errors import InputError
 from engine.media.formats import Y4M
-from engine.media.video.containers import BUFFER_BYTES, main_track, open_video, reason
+from engine.media.video.containers import BUFFER_BYTES, has_flag, main_track, open_video, reason
 from engine.media.video.gif import check_whole
 from engine.media.video.joins import in_one_timeline
 from engine.media.video.y4m import Inlet, is_y4m
@@ -95,7 +95,7 @@ class VideoReader:
 
     @property
     def _may_be_joined(self) -> bool:
-        return bool(self.container.format.flags & av.format.Flags.ts_discont.value)
+        return has_flag(self.container, av.format.Flags.ts_discont)
 
     def _packets(self) -> Iterator[Any]:
         """From the first key frame on. This also decides how strict the decoder is."""

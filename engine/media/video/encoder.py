@@ -8,6 +8,7 @@ from av.container import OutputContainer
 
 from engine.errors import InputError
 from engine.media.formats import QUICKTIME, Y4M
+from engine.media.video.containers import has_flag
 from engine.media.video.encoding import Encoding, own_codec
 from engine.media.video.frames import convert, display_matrix, has_alpha, is_transparent
 from engine.media.video.gif import Palettes
@@ -87,7 +88,7 @@ class Encoder:
             return track, encoding.open(source, first, self._time_base, track.codec_context)
         # Only a copied track keeps what its container says of it: HDR, a crop or a projection.
         context: Any = av.CodecContext.create(encoding.encoder, "w")
-        if container.format.flags & av.format.Flags.global_header.value:
+        if has_flag(container, av.format.Flags.global_header):
             context.flags |= av.codec.context.Flags.global_header
         encoding.open(source, first, self._time_base, context)
         track = container.add_stream_from_template(source, opaque=True)

@@ -11,14 +11,14 @@ from av.codec.codec import find_best_pix_fmt_of_list
 
 from engine.errors import InputError
 from engine.media.formats import CODECS, QUICKTIME, Y4M, Codec, VideoSettings, quantised
-from engine.media.video.containers import codecs_of, reason, trial_output
+from engine.media.video.containers import DEMUXERS, codecs_of, reason, trial_output
 from engine.media.video.frames import has_alpha, is_transparent, planar_format
 from engine.media.video.side_data import with_hdr10
 
 BT601, LIMITED_RANGE = 6, 1
 FOR_PLAYING = "h264", "hevc", "vp8", "vp9", "av1"
-QUANTISED = "mpeg1video", "mpeg2video", "mpeg4", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"
-QUANTISED += "flv1", "h263", "mjpeg", "amv", "speedhq", "rv10", "rv20"
+QUANTISED = {"mpeg1video", "mpeg2video", "mpeg4", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"}
+QUANTISED |= {"flv1", "h263", "mjpeg", "amv", "speedhq", "rv10", "rv20"}
 PRORES_PROFILES = {"apco": "0", "apcs": "1", "apcn": "2", "apch": "3", "ap4h": "4", "ap4x": "5"}
 H264_PROFILES = {"Baseline": "baseline", "Constrained Baseline": "baseline", "Main": "main"}
 # Those whose own stream says that the pixels are not square.
@@ -63,8 +63,8 @@ class Encoding:
         context.thread_type, context.bit_rate = "AUTO", 0
         if source.sample_aspect_ratio:
             context.sample_aspect_ratio = source.sample_aspect_ratio
+        context.field_order = source.codec_context.field_order
         if frame.interlaced_frame:
-            context.field_order = source.codec_context.field_order
             context.options["flags"] = "+ildct"
         context.color_primaries, context.color_trc = frame.color_primaries, frame.color_trc
         context.colorspace, context.color_range = self.colour_coding(frame)
@@ -112,20 +112,18 @@ def _candidates(
         return
     own, muxer = own_codec(source), container.format.name
     demuxers = source.container.format.name.split(",")
-    is_same_kind = muxer in demuxers or (muxer in ("vob", "ogv") and len(demuxers) == 1)
-    is_same_kind &= not (muxer == "mp4" and source.container.metadata.get("major_brand") == "qt  ")
-    if (
-        muxer not in (Y4M, "gif")
-        and (is_same_kind or own in FOR_PLAYING)
-        and (codec := _codec(own))
-    ):
-        if muxer in ("avi", "mpegts") and not is_same_kind and own != "h264":
-            codec = None  # these take any codec, but few of them then play
-        if codec and own == "h264" and first.format.is_rgb and is_same_kind:
+    is_quicktime = source.container.metadata.get("major_brand") == "qt  "
+    is_same_kind = DEMUXERS.get(muxer, muxer) in demuxers and not (is_quicktime and muxer == "mp4")
+    # AVI and MPEG-TS take any codec, but few then play.
+    travels = own == "h264" or (own in FOR_PLAYING and muxer not in ("avi", "mpegts"))
+    codec = _codec(own) if muxer not in (Y4M, "gif") and (is_same_kind or travels) else None
+    if codec and settings.suits(codec):
+        if own == "h264" and first.format.is_rgb and is_same_kind:
             yield own, replace(codec, encoder="libx264rgb"), "rgb24"
-        elif codec:
+        else:
             yield own, codec, _nearest_format(first, codec)
     others = [(name, codec) for name in codecs_of(container).video if (codec := _codec(name))]
+    others = [(name, codec) for name, codec in others if settings.suits(codec)] or others
     is_deep, alpha = first.format.components[0].bits > 8, "a" * is_transparent(first)
     for name, codec in others:
         if name not in FOR_PLAYING:

@@ -87,8 +87,9 @@ def pass_through(
         notes += [f"{about} is kept without the edit"] * (track.type == "video")
         return Copy(container, track)
     if kind.audio is None or track.type not in ("audio", "subtitle"):
-        handler = track.metadata.get("handler_name")
-        notes.append(f"{about}{f' ({handler})' * bool(handler)} is left out of {muxer}")
+        handler = track.metadata.get("handler_name") if track.type == "data" else None
+        about += f" ({handler})" if handler else ""
+        notes.append(f"{about} is left out: it cannot be written to {muxer}")
         return None
     is_sound, decoder = track.type == "audio", track.codec_context
     encoder = kind.audio if is_sound else kind.subtitle

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from engine.cli.plan import Move
+from engine.bundle import SAMPLE
+from engine.cli.plan import make_plan
 from engine.cli.progress import count_frames
 from engine.media.video.frames import display_matrix, plane_arrays
 from tests.clips import MILLISECOND, SMILE, as_frame, frames_of, packets_of, rgb, write_clip
@@ -107,7 +108,7 @@ def test_a_size_that_changes_mid_stream(cli, frame, ending):
 @pytest.mark.parametrize("coding", [(1, 1), (1, 2), (6, 1), (6, 2)])
 def test_colour_bars_come_back_at_strength_0(cli, coding):
     write_clip("in.mp4", BARS.repeat(32, axis=0).repeat(32, axis=1), coding=coding)
-    assert cli("in.mp4", "-o", "out.mp4", "--strength", 0, *SMILE)[0] == 0
+    assert cli("in.mp4", "-o", "out.mp4", "--strength", 0, "--codec", "h264", *SMILE)[0] == 0
     result = frames_of("out.mp4")[0]
     assert (result.colorspace, result.color_range) == coding
     assert worst(rgb(result)[16, 16::32], BARS[0]) <= 3
@@ -155,7 +156,7 @@ def test_subtitles_and_chapters(cli, frame, route):
     with_subtitles_and_chapters("plain.mkv", path := "in.mkv")
     for number, ending in enumerate(route):
         source, path = path, f"{number}.{ending}"
-        assert cli(source, "-o", path, *SMILE)[0] == 0
+        assert cli(source, "-o", path, "--quality", 20, *SMILE)[0] == 0  # or it would be copied
     with av.open(path) as container:
         (chapter,), (track,) = container.chapters(), container.streams.subtitles
         assert (chapter["metadata"]["title"], track.language) == ("Opening", "fra")
@@ -186,7 +187,10 @@ def test_other_codecs(cli, frame, codec, name):
 def test_quality_trades_size_for_loss(cli, frame):
     write_clip("in.mp4", frame)
     losses = {}
-    for name, options in {"default.mp4": (), "small.mp4": ("--quality", 40)}.items():
+    for name, options in {
+        "default.mp4": ("--codec", "h264"),
+        "small.mp4": ("--quality", 40),
+    }.items():
         assert cli("in.mp4", "-o", name, "--strength", 0, *options, *SMILE)[0] == 0
         losses[name] = psnr(rgb(frames_of(name)[3]), rgb(frames_of("in.mp4")[3]))
     assert losses["default.mp4"] > 38 > losses["small.mp4"]
@@ -225,7 +229,7 @@ def test_transparency_is_kept_or_refused(cli, frame):
 def test_progress_has_a_total_only_where_frames_are_counted(cli, frame, monkeypatch):
     for name in ("clip.mp4", "clip.mkv"):
         write_clip(name, frame)
-    moves = [Move(Path(name), Path()) for name in ("photo.jpg", "clip.mp4", "clip.mkv")]
+    moves = make_plan([SAMPLE, Path("clip.mp4"), Path("clip.mkv")], None, False).moves
     assert (count_frames(moves[:2]), count_frames(moves)) == (7, None)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr("engine.cli.progress.DELAY_SECONDS", 0)

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,14 +9,12 @@ import av
 import numpy as np
 import pytest
 
-from tests.clips import SMILE, as_frame, frames_of, packets_of, rgb, write_clip
+from tests.clips import SMILE, as_frame, frames_of, needs_ffmpeg, packets_of, rgb, write_clip
 from tests.helpers import smile_readings
 
 EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
 HEADER = b"YUV4MPEG2 W256 H300 F25:1 Ip A1:1 C420jpeg\n"
 TIMES = [round(1000 * number / 30) for number in range(10)]
-
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 
 
 @pytest.fixture
