@@ -54,18 +54,28 @@ def deep_values(content: bytes, page: int) -> Array:
 
 
 def encode(raster: Raster, header: Header) -> bytes:
+    return encode_pages([raster], [header], primary=0)
+
+
+def encode_pages(rasters: list[Raster], headers: list[Header], primary: int) -> bytes:
     import pillow_heif
 
-    options = {"matrix_coefficients": BT601, "full_range_flag": 1} | header.coding
-    options |= {key: header.metadata[key] for key in PROPERTIES if key in header.metadata}
-    pillow_heif.encode(
-        raster.mode + ";16" * raster.is_deep,
-        raster.size,
-        raster.values.tobytes(),
+    heif = pillow_heif.HeifFile()
+    for raster, header in zip(rasters, headers, strict=True):
+        mode = raster.mode + ";16" * raster.is_deep
+        info = heif.add_frombytes(mode, raster.size, raster.values.tobytes()).info
+        info |= {"matrix_coefficients": BT601, "full_range_flag": 1} | header.coding
+        info |= {key: header.metadata[key] for key in PROPERTIES if key in header.metadata}
+        info["color_primaries"], info["transfer_characteristics"] = header.cicp
+        info["bit_depth"] = 10 if header.bits <= 10 else 12
+    options = {
+        key: value for key, value in headers[0].coding.items() if key in ("quality", "chroma")
+    }
+    if options["quality"] == QUALITY.most:  # only a lossless input takes that many bytes
+        options["quality"] = LOSSLESS
+    heif.save(
         file := io.BytesIO(),
-        bit_depth=10 if header.bits <= 10 else 12,
-        color_primaries=header.cicp[0],
-        transfer_characteristics=header.cicp[1],
+        primary_index=primary,
         enc_params={"preset": "superfast"},  # the default takes ten times as long
         **options,
     )

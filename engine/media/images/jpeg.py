@@ -25,6 +25,8 @@ def describe(image: Any, content: bytes, header: Header) -> None:
         "subsampling": JpegImagePlugin.get_sampling(image),
         "progressive": "progressive" in image.info,
     }
+    if not image.info.get("jfif_unit"):
+        header.metadata.pop("dpi", None)  # Pillow has it from the EXIF, or makes one up
     if resources := header.metadata.pop("photoshop", {}):
         header.metadata |= {"IPTC": resources[0x404]} if 0x404 in resources else {}
     comments = [data for name, data in image.applist if name == "COM"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.errors import InputError, one_line
-from engine.media.images import png
+from engine.media.images import heif, png
 from engine.media.images.codecs import codec_of
 from engine.media.images.header import differences, read_header
 from engine.media.images.modes import raster_of
@@ -67,15 +67,15 @@ def _encoded(
     ]
     if len(rasters) == 1:
         return codec_of(format_name).encode(rasters[0], headers[0])
+    if format_name == "HEIF":
+        primary = np.argmax([source.coding.get("primary", False) for source in sources])
+        return heif.encode_pages(rasters, headers, int(primary))
     first, *others = images = [raster.image() for raster in rasters]
     options = {key: value for key, value in sources[0].coding.items() if key in TIMING} | coding
-    options.pop("primary", None)
-    if format_name in PAGED_FORMATS:
+    if format_name == "TIFF":
         for image, header in zip(images, headers, strict=True):
             own = {k: v for k, v in header.metadata.items() if k in SAVED_METADATA}
-            image.info = image.encoderinfo = own | {"exif": own.get("exif") or b""}
-        primary = [source.coding.get("primary", False) for source in sources]
-        options["primary_index"] = int(np.argmax(primary))
+            image.encoderinfo = {"exif": b"", "icc_profile": None} | own
     elif len({image.size for image in images}) > 1:
         raise InputError(f"{format_name} cannot hold pages of different sizes")
     else:

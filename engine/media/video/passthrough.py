@@ -25,7 +25,12 @@ class Copy:
         self._stream.disposition = track.disposition
 
     def _add(self, track: Any, encoder: Any) -> Any:
-        return self._container.add_stream_from_template(track, opaque=True)
+        stream = self._container.add_stream_from_template(track, opaque=True)
+        if self._container.format.name == "avi" and track.name.startswith(("mp3", "ac3")):
+            # The demuxer's value would make the muxer count these packets' time in bytes.
+            stream.codec_context.options = {"block_align": "0"}
+            stream.codec_context.open()
+        return stream
 
     def write(self, packet: Any) -> None:
         packet.stream = self._stream

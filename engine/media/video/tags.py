@@ -45,7 +45,7 @@ def muxer_options(muxer: str, path: Path, source: Any) -> tuple[dict[str, str], 
     if muxer not in QUICKTIME:
         return {}, []
     flags = ["faststart"] * _has_index_first(path, source)
-    flags += ["use_metadata_tags"] * _needs_keys(muxer, own_tags(source))
+    flags += ["use_metadata_tags"] * _needs_keys(muxer, source)
     return ({"movflags": "+".join(flags)} if flags else {}), []
 
 
@@ -56,9 +56,12 @@ def _has_index_first(path: Path, source: Any) -> bool:
         return b"moov" in file.read(HEAD_BYTES).partition(b"mdat")[0]
 
 
-def _needs_keys(muxer: str, tags: dict[str, str]) -> bool:
+def _needs_keys(muxer: str, source: Any) -> bool:
     """Keys can hold any tag, but fewer players show them than the usual atoms."""
-    names = {key.lower() for key in tags} - {"timecode"}
+    tags = own_tags(source)
+    names = {key.lower() for key in tags}
+    if "mov" not in source.format.name:
+        names.discard("timecode")  # which becomes a track
     if not names:
         return False
     with av.open(file := io.BytesIO(), "w", muxer) as trial:
