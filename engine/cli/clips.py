@@ -42,6 +42,7 @@ class Clip:
             )
             with closing(reader), output as path:
                 with closing(VideoWriter(path, move.format, reader, settings)) as writer:
+                    writer.notes += move.notes
                     self._outcome.notes = writer.notes
                     self._edit(reader, writer)
                 if self._is_as_it_was():

@@ -113,7 +113,8 @@ class FileJob:
             edited = [page.edited(r.picture) for page, r in zip(pages, results, strict=True)]
             if side_by_side:
                 edited = [Still(np.hstack([pages[0].pixels, edited[0].pixels]))]
-            outcome.notes = write_pages(move.target, edited, move.format, self._pictures)
+            notes = write_pages(move.target, edited, move.format, self._pictures)
+            outcome.notes = notes + move.notes
 
     def _translate_videos(self, moves: list[Move], listener: Listener) -> list[Outcome]:
         """Several at once where there are cores for that, which also fills a GPU's batches."""

@@ -29,6 +29,10 @@ class Move:
     def keeps_format(self) -> bool:
         return self.format == self.kind.format
 
+    @property
+    def notes(self) -> list[str]:
+        return [] if self.kind.format else [f"its format cannot be written, so it is {self.format}"]
+
 
 @dataclass
 class Plan:

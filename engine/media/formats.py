@@ -21,11 +21,11 @@ class Container(NamedTuple):
 
 # The other muxers get FFmpeg's defaults.
 CONTAINERS = {
-    "mp4": Container(("h264", "hevc", "vp9"), "aac", "mov_text"),
+    "mp4": Container(("h264", "hevc", "vp9", "av1"), "aac", "mov_text"),
     "mov": Container(("h264", "hevc", "prores"), "aac", "mov_text"),
     "3gp": Container(("h264",), "aac", "mov_text"),
     "matroska": Container(("h264", "hevc", "vp9"), "flac", "ass"),
-    "webm": Container(("vp9",), "libopus", "webvtt"),
+    "webm": Container(("vp9", "av1"), "libopus", "webvtt"),
     "avi": Container(("h264",), "libmp3lame"),
     "flv": Container(("h264",), "aac"),
     "mpegts": Container(("h264", "hevc"), "aac"),

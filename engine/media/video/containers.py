@@ -109,10 +109,12 @@ def muxer_of_content(path: Path, claimed: str | None) -> str | None:
             names, brand = container.format.name.split(","), container.metadata.get("major_brand")
     except av.FFmpegError:
         return None
+    if brand == "qt  " and "mov" in names:
+        return "mov"
     if claimed and DEMUXERS.get(claimed, claimed) in names:
         return claimed
     if "mov" in names:
-        return "mov" if brand in (None, "qt  ") else "mp4"
+        return "mp4" if brand else "mov"
     return next((name for name in names if av.ContainerFormat(name).is_output), "")
 
 

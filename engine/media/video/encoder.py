@@ -76,7 +76,7 @@ class Encoder:
         self._mux(self._context.encode(frame))
 
     def flush(self) -> None:
-        self._mux(self._context.encode(None))
+        self._mux(self._context.encode(None), is_last=True)
 
     def _add_track(self, first: av.VideoFrame) -> tuple[Any, Any]:
         source, encoding, container = self._source, self._encoding, self._container
@@ -125,11 +125,12 @@ class Encoder:
         self._last_pts = pts if last is None else max(pts, last + 1)
         return self._last_pts, duration
 
-    def _mux(self, packets: list[Any]) -> None:
+    def _mux(self, packets: list[Any], is_last: bool = False) -> None:
         for packet in packets:
             packet.stream, packet.time_base = self._stream, self._time_base
             packet.pts, packet.duration = self._timings.pop(packet.pts, (packet.pts, 0))
-            if self._encoding.counts_frames:
+            # x265 leaves it undefined in a clip that is too short to be reordered.
+            if self._encoding.counts_frames or (is_last and self._count <= 2):
                 packet.dts = packet.pts
             if packet.dts is not None and self._last_dts is not None:  # a new encoder starts early
                 packet.dts = max(packet.dts, self._last_dts + 1)

@@ -112,6 +112,7 @@ def _candidates(
         return
     own, muxer = own_codec(source), container.format.name
     demuxers = source.container.format.name.split(",")
+    is_deep, alpha = first.format.components[0].bits > 8, "a" * is_transparent(first)
     is_quicktime = source.container.metadata.get("major_brand") == "qt  "
     is_same_kind = DEMUXERS.get(muxer, muxer) in demuxers and not (is_quicktime and muxer == "mp4")
     # AVI and MPEG-TS take any codec, but few then play.
@@ -120,11 +121,11 @@ def _candidates(
     if codec and settings.suits(codec):
         if own == "h264" and first.format.is_rgb and is_same_kind:
             yield own, replace(codec, encoder="libx264rgb"), "rgb24"
-        else:
+        # PyAV's VP9 encoder has only 8 bits.
+        elif not is_deep or av.VideoFormat(_nearest_format(first, codec)).components[0].bits > 8:
             yield own, codec, _nearest_format(first, codec)
     others = [(name, codec) for name in codecs_of(container).video if (codec := _codec(name))]
     others = [(name, codec) for name, codec in others if settings.suits(codec)] or others
-    is_deep, alpha = first.format.components[0].bits > 8, "a" * is_transparent(first)
     for name, codec in others:
         if name not in FOR_PLAYING:
             yield name, codec, _nearest_format(first, codec)

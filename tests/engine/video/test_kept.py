@@ -77,6 +77,17 @@ def test_another_container_gets_a_profile_that_plays(cli, make, name, options, w
     assert any(note.startswith(f"its codec is {wanted[0]}") for note in notes)
 
 
+def test_ten_bit_vp9_keeps_its_depth(cli, make):
+    result = smiled(cli, make("a.webm", "-pix_fmt", "yuv420p10le", "-deadline", "realtime"))
+    assert coding(result["output"])[1][0]["pix_fmt"] == "yuv420p10le"
+    assert result["notes"] == ["its codec is av1 (Main), not vp9 (Profile 2)"]
+
+
+def test_a_clip_of_two_frames(cli, make):
+    output = smiled(cli, make("a.mp4", "-an", seconds=0.08), "--codec", "hevc")["output"]
+    assert [frame.time for frame in frames_of(output)] == [0, 0.04]
+
+
 @pytest.mark.parametrize("crf", [14, 28])
 def test_a_video_keeps_about_its_size(cli, make, crf):
     name = make("a.mp4", "-an", "-vf", "noise=alls=8:allf=t", "-crf", crf, seconds=1)
@@ -121,7 +132,8 @@ def test_hdr10_keeps_its_mastering_display_and_light_level(cli, make, codec):
 
 def test_hdr10_that_cannot_be_kept_is_named(cli, make):
     make("a.mp4", *X265, "-x265-params", f"master-display={DISPLAY}")
-    assert "HDR mastering display" in smiled(cli, "a.mp4", "-o", "b.webm")["notes"][-1]
+    notes = smiled(cli, "a.mp4", "-o", "b.mkv", "--codec", "ffv1")["notes"]
+    assert "HDR mastering display" in notes[-1]
 
 
 @pytest.mark.parametrize(
