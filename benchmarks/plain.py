@@ -60,8 +60,9 @@ def main(source: str, target: str, yunet: str, search_width: str) -> float:
         track = writer.add_stream(
             "libx264", video.guessed_rate, {"preset": "veryfast", "crf": "18"}
         )
-        track.width, track.height, track.thread_type = video.width, video.height, "AUTO"
-        scale = min(1, int(search_width) / video.width)
+        track.cctx.width, track.cctx.height = video.cctx.width, video.cctx.height
+        track.cctx.thread_type = "AUTO"
+        scale = min(1, int(search_width) / video.cctx.width)
         for frame in reader.decode(video):
             picture = frame.to_ndarray(format="rgb24")
             small = cv2.cvtColor(cv2.resize(picture, None, None, scale, scale), cv2.COLOR_RGB2BGR)

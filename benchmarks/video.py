@@ -29,7 +29,7 @@ SEARCH_WIDTHS = {"the whole frame": 1 << 16, "a copy 640 wide": 640}  # of the p
 def make_clip(path: Path, scene: Scene, count: int) -> Path:
     with av.open(f"file:{path}", "w") as container:
         track = container.add_stream("libx264", 30, {"preset": "veryfast", "crf": "18"})
-        track.width, track.height = scene.height * 16 // 9, scene.height
+        track.cctx.width, track.cctx.height = scene.height * 16 // 9, scene.height
         for index, picture in enumerate(footage(scene, count)):
             frame = av.VideoFrame.from_ndarray(picture)  # type: ignore[arg-type]
             frame.pts, frame.time_base = index, Fraction(1, 30)

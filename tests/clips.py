@@ -52,8 +52,8 @@ def write_clip(
     """With two tracks of sound, which start late. `setup` may change the video stream."""
     with av.open(f"file:{path}", "w") as container:
         video = container.add_stream("libx264", 30, {"crf": str(crf), "preset": "veryfast"})
-        video.height, video.width, _ = picture.shape
-        video.pix_fmt, video.codec_context.time_base = pix_fmt, MILLISECOND
+        video.cctx.height, video.cctx.width, _ = picture.shape
+        video.cctx.pix_fmt, video.codec_context.time_base = pix_fmt, MILLISECOND
         video.codec_context.colorspace, video.codec_context.color_range = coding
         if setup:
             setup(video)

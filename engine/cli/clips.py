@@ -55,7 +55,7 @@ class Clip:
 
     def _edit(self, reader: VideoReader, writer: VideoWriter) -> None:
         translator, live = self.translator, self.settings.live
-        pixels = max(1, reader.stream.width * reader.stream.height)
+        pixels = max(1, reader.stream.codec_context.width * reader.stream.codec_context.height)
         depth = max(1, min(translator.batch, FRAMES_AHEAD_PIXELS // pixels))
         aspect = float(reader.stream.sample_aspect_ratio or 1)
         source = self._recorded(reader) if live and self.move.target != PIPE else reader.frames()

@@ -222,7 +222,8 @@ def test_wide_and_hdr_pictures_keep_their_tags_and_colours(cli, frame, name, tag
     else:
         with av.open(name, "w") as container:
             track = container.add_stream("libsvtav1", width=256, height=300, pix_fmt="yuv420p10le")
-            track.color_primaries, track.color_trc, track.colorspace = primaries, transfer, 9
+            coder = track.codec_context
+            coder.color_primaries, coder.color_trc, coder.colorspace = primaries, transfer, 9
             container.mux(track.encode(as_frame(picture, "yuv420p10le", (9, 1))) + track.encode())
     result = smiled(cli, name)
     assert tags_of(result["output"]) == tags_of(name) == tags and not result["notes"]

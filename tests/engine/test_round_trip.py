@@ -1,6 +1,7 @@
 """Whatever ffprobe or Pillow reports of a file is the same afterwards, or the run has named it."""
 
 import io
+from fractions import Fraction
 
 import numpy as np
 import pillow_heif
@@ -131,6 +132,8 @@ def is_same(key, old, new):
     if key in ("duration", "start_time") and old and new:  # muxers count a codec's delay otherwise
         old, new = (float(str(time).rpartition(":")[2]) for time in (old, new))
         return abs(old - new) < 0.041
+    if key == "avg_frame_rate" and new and "0/0" not in (old, new):
+        return Fraction(old) == Fraction(new)
     return old == new or old is None
 
 

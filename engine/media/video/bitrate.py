@@ -44,7 +44,13 @@ def at_own_size(encoding: Encoding, path: Path) -> Encoding:
 
 def _sample(container: Any, track: av.VideoStream) -> tuple[list[av.VideoFrame], int]:
     """Frames and their bytes, from the middle, since a video often starts with black or a title."""
-    count = min(max(SAMPLE_PIXELS // max(1, track.width * track.height), MIN_FRAMES), MAX_FRAMES)
+    count = min(
+        max(
+            SAMPLE_PIXELS // max(1, track.codec_context.width * track.codec_context.height),
+            MIN_FRAMES,
+        ),
+        MAX_FRAMES,
+    )
     if (container.duration or 0) / av.time_base * (track.guessed_rate or 0) > 4 * count:
         container.seek((container.start_time or 0) + container.duration // 2)
     packets: list[Any] = []

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import av
 
+from engine.errors import InputError
+from engine.media.video.containers import reason
 from engine.media.video.decoder import VideoReader
 from engine.media.video.frames import has_alpha
 from engine.media.video.side_data import side_data_names
@@ -51,9 +53,14 @@ def describe(reader: VideoReader, first: av.VideoFrame, tracks: list[Any]) -> De
 
 def differences(source: Description, path: Path, chosen: bool) -> Iterator[str]:
     """With `chosen`, the user asked for the codec, and need not be told of it."""
-    with closing(VideoReader(path)) as reader:
-        first = next(reader.frames())
-        result = describe(reader, first, tagged_tracks(reader.container.streams))
+    try:
+        with closing(VideoReader(path)) as reader:
+            first = next(reader.frames())
+            result = describe(reader, first, tagged_tracks(reader.container.streams))
+    except (InputError, av.FFmpegError) as error:
+        raise InputError(
+            f"the output cannot be decoded, so give --codec: {reason(error)}"
+        ) from error
     for name, old in source.coding.items():
         if (new := result.coding[name]) != old and not (chosen and name == "codec"):
             yield f"its {name} is {new}, not {old}"

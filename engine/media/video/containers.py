@@ -55,7 +55,6 @@ def open_video(path: Path, hardware: HWAccel | None = None) -> Iterator[InputCon
             file,
             "r",
             container_options={"protocol_whitelist": "none"},
-            metadata_errors="replace",
             hwaccel=hardware,
         ) as container,
     ):

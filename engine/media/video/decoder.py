@@ -61,7 +61,7 @@ class VideoReader:
         return self.stream.frames or None
 
     def frames(self) -> Iterator[av.VideoFrame]:
-        check_size(self.stream.width, self.stream.height)
+        check_size(self.stream.codec_context.width, self.stream.codec_context.height)
         end_seconds, end_byte, count, others = 0.0, 0, 0, list[Any]()
         last_sent = last_decoded = -inf  # timestamps
         for packet in chain(self._packets(), [None]):
@@ -132,6 +132,10 @@ class VideoReader:
         size = self.container.size if self.container.format.name == "mpegts" else None
         if size and all(size % packet for packet in TS_PACKET_BYTES):
             raise InputError(f"truncated video: it ends within a packet, at frame {count}")
+        if "mov" in self.container.format.name.split(","):
+            for track in self.container.streams.data:  # as a track is taken whose index was cut
+                if track.duration and not track.name and not len(track.index_entries):
+                    raise InputError(f"truncated video: track {track.index} has no index")
         if self.container.format.name == "gif":
             check_whole(self.path)
         if self.container.format.name == "asf" and not self.container.duration:

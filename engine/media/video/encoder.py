@@ -40,11 +40,13 @@ class Encoder:
     ) -> None:
         self._container, self._source, self._encoding = container, source, encoding
         self._notes, muxer = notes, container.format.name
-        self._time_base = source.time_base or Fraction(1, 1000)
+        self._time_base: Any = source.time_base or Fraction(1, 1000)
         if muxer in ONE_RATE and source.guessed_rate:
             self._time_base = 1 / source.guessed_rate
         self._stream, self._context = self._add_track(first)
         self._stream.time_base, self._stream.disposition = self._time_base, source.disposition
+        if aspect := source.sample_aspect_ratio:
+            self._stream.codec_context.sample_aspect_ratio = aspect
         self._stream.set_display_matrix(display_matrix(first))
         self._stream.metadata.update(own_tags(source) | handler_of(source))
         for track in source.container.streams.data:  # the muxer makes a new track from these
@@ -80,7 +82,9 @@ class Encoder:
 
     def _add_track(self, first: av.VideoFrame) -> tuple[Any, Any]:
         source, encoding, container = self._source, self._encoding, self._container
-        is_alike = encoding.name == own_codec(source) and encoding.pix_fmt == source.pix_fmt
+        is_alike = (
+            encoding.name == own_codec(source) and encoding.pix_fmt == source.codec_context.pix_fmt
+        )
         if not (is_alike and encoding.name in RESIZABLE) or any(
             "Dolby" in name for name in side_data_names(first)
         ):
@@ -94,8 +98,6 @@ class Encoder:
         track = container.add_stream_from_template(source, opaque=True)
         for name in ("extradata", "framerate", "reorder_depth", "width", "height"):
             setattr(track.codec_context, name, getattr(context, name))
-        if source.sample_aspect_ratio:
-            track.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
         if encoding.name == "prores":
             track.codec_context.codec_tag = context.codec_tag
         return track, context

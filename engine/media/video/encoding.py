@@ -10,7 +10,7 @@ import av
 from av.codec.codec import find_best_pix_fmt_of_list
 
 from engine.errors import InputError
-from engine.media.formats import CODECS, QUICKTIME, Y4M, Codec, VideoSettings, quantised
+from engine.media.formats import CODECS, Y4M, Codec, VideoSettings, quantised
 from engine.media.video.containers import DEMUXERS, codecs_of, reason, trial_output
 from engine.media.video.frames import has_alpha, is_transparent, planar_format
 from engine.media.video.side_data import with_hdr10
@@ -21,8 +21,6 @@ QUANTISED = {"mpeg1video", "mpeg2video", "mpeg4", "msmpeg4v2", "msmpeg4v3", "wmv
 QUANTISED |= {"flv1", "h263", "mjpeg", "amv", "speedhq", "rv10", "rv20"}
 PRORES_PROFILES = {"apco": "0", "apcs": "1", "apcn": "2", "apch": "3", "ap4h": "4", "ap4x": "5"}
 H264_PROFILES = {"Baseline": "baseline", "Constrained Baseline": "baseline", "Main": "main"}
-# Those whose own stream says that the pixels are not square.
-STATES_ASPECT = "h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4", "dvvideo", "mjpeg", "h263"
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,8 @@ class Encoding:
         context.field_order = source.codec_context.field_order
         if frame.interlaced_frame:
             context.options["flags"] = "+ildct"
+        if not frame.format.is_rgb:
+            context.chroma_sample_location = frame.chroma_location
         context.color_primaries, context.color_trc = frame.color_primaries, frame.color_trc
         context.colorspace, context.color_range = self.colour_coding(frame)
         try:
@@ -173,12 +173,6 @@ def _check(encoding: Encoding, source: av.VideoStream, first: av.VideoFrame, mux
     name = encoding.encoder.canonical_name
     if name != "gif" and is_transparent(first) and not _keeps_alpha(encoding, muxer):
         raise InputError("this video has transparency: write a .mov, a .mkv, a .webm or a .gif")
-    is_square = source.sample_aspect_ratio in (None, 0, 1)
-    if not (is_square or name in STATES_ASPECT or muxer in (*QUICKTIME, Y4M, "asf")):
-        raise InputError(
-            f"{encoding.codec.encoder} in {muxer} cannot say that this video's"
-            " pixels are not square: use h264, or write a .mp4 or a .mov"
-        )
     with trial_output(muxer) as trial:
         try:
             track = trial.add_stream(encoding.codec.encoder, source.guessed_rate)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from math import ceil
 from typing import Any
 
 MAX_HELD = 500  # packets; a track that has not started again by then has ended
@@ -18,7 +19,7 @@ def in_one_timeline(packets: Iterable[Any], tracks: int) -> Iterator[Any]:
 
     def moved(packet: Any) -> Any:
         if packet.dts is not None:
-            ticks = -(-offset // packet.time_base)
+            ticks = ceil(offset / packet.time_base)
             last_dts[index := packet.stream.index] = packet.dts
             shown = packet.dts if packet.pts is None else packet.pts
             ends[index] = max(ends[index], (shown + (packet.duration or 1)) * packet.time_base)

@@ -43,9 +43,10 @@ class Copy:
 class _Sound(Copy):
     def _add(self, track: Any, encoder: Any) -> Any:
         self._source, rates = track, av.Codec(encoder, "w").audio_rates
-        rate = track.rate if not rates or track.rate in rates else USUAL_RATE
+        own, channels = track.codec_context.rate, track.codec_context.channels
+        rate = own if not rates or own in rates else USUAL_RATE
         return self._container.add_stream(
-            encoder, rate, layout=f"{track.channels}c", bit_rate=BITS_A_CHANNEL * track.channels
+            encoder, rate, layout=f"{channels}c", bit_rate=BITS_A_CHANNEL * channels
         )
 
     def write(self, packet: Any) -> None:
@@ -66,7 +67,7 @@ class _Subtitles(Copy):
         return stream
 
     def write(self, packet: Any) -> None:
-        if lines := self._source.decode2(packet):
+        if lines := self._source.codec_context.decode2(packet):
             encoded = self._stream.codec_context.encode_subtitle(lines)
             encoded.pts = encoded.dts = packet.pts
             encoded.duration, encoded.time_base = packet.duration, packet.time_base
@@ -117,12 +118,12 @@ def _attach(container: OutputContainer, cover: Any, packets: list[Any]) -> None:
 
 
 def _can_hold(muxer: str, track: Stream) -> bool:
-    if track.type == "data" and muxer in QUICKTIME and track.name != "bin_data":  # type: ignore[attr-defined]
+    if track.type == "data" and muxer in QUICKTIME and track.name != "bin_data":
         return False  # FFmpeg would write a track with no valid description
     try:
         with trial_output(muxer) as trial:
             if muxer in NEEDS_VIDEO and track.type != "video":
-                return track.type == "audio" and track.codec_context.name in NEEDS_VIDEO[muxer]
+                return track.type == "audio" and track.name in NEEDS_VIDEO[muxer]
             trial.add_stream_from_template(track, opaque=True)
             trial.start_encoding()
     except (av.FFmpegError, ValueError):

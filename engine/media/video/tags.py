@@ -23,7 +23,8 @@ PLAYS_ONCE = -1
 def own_tags(owner: Any) -> dict[str, str]:
     """Those of a container or a track."""
     return {
-        key: value
+        # A file with keys has its time twice, and FFmpeg joins the two.
+        key: value.partition(";")[0] if key == "creation_time" else value
         for key, value in owner.metadata.items()
         if key.lower().removesuffix("-eng") not in OF_THE_WRITER
         and (key, value) != ("language", "und")

@@ -27,7 +27,7 @@ class VideoWriter:
         options, self.notes = muxer_options(muxer, reader.path, reader.container)
         # Y4M counts its deeper formats as unofficial.
         options |= {"strict": "unofficial", "flush_packets": "1" if settings.live else "-1"}
-        self._outlet = Outlet(path, reader.stream.sample_aspect_ratio) if muxer == Y4M else None
+        self._outlet = Outlet(path) if muxer == Y4M else None
         target = self._outlet or f"file:{path}"
         self._container = av.open(
             target, "w", muxer, container_options=options, buffer_size=BUFFER_BYTES
@@ -80,5 +80,5 @@ class VideoWriter:
 
     def _pass_packets(self) -> None:
         for packet in self._reader.passed.popleft():
-            if track := self._tracks.get(packet.stream.index):
+            if track := self._tracks.get(packet.stream_index):
                 track.write(packet)

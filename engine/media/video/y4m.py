@@ -2,7 +2,6 @@
 
 import os
 import select
-from fractions import Fraction
 from io import FileIO
 from pathlib import Path
 from threading import Event
@@ -45,16 +44,11 @@ class Inlet:
 
 
 class Outlet:
-    """Puts the shape of the pixels in the header, which PyAV has no way to set."""
-
-    def __init__(self, path: Path, pixel_aspect: Fraction | None) -> None:
+    def __init__(self, path: Path) -> None:
         self._file = FileIO(STDOUT, "w", closefd=False) if path == PIPE else FileIO(path, "w")
-        self.close, self._aspect = self._file.close, pixel_aspect
+        self.close = self._file.close
 
     def write(self, data: bytes) -> None:
-        if self._aspect:
-            data = data.replace(b" A0:0 ", b" A%d:%d " % self._aspect.as_integer_ratio(), 1)
-            self._aspect = None
         rest = memoryview(data)
-        while rest:
+        while rest:  # a pipe may take only a part
             rest = rest[self._file.write(rest) :]

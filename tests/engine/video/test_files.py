@@ -51,14 +51,13 @@ def test_a_phone_video_is_edited_upright(cli, faces, frame, turn, mirror):
 
 
 @pytest.mark.parametrize(
-    ("name", "codec"), [("a.mp4", "h264"), ("a.mkv", "h264"), ("a.mp4", "vp9"), ("a.y4m", "raw")]
+    ("name", "codec"), [("a.mp4", "h264"), ("a.mkv", "h264"), ("a.webm", "vp9"), ("a.y4m", "raw")]
 )
 def test_pixels_that_are_not_square(cli, faces, frame, name, codec):
     def setup(video):
         video.codec_context.sample_aspect_ratio = Fraction(2)
 
     write_clip("in.mp4", cv2.resize(frame, (128, 300), interpolation=cv2.INTER_AREA), setup=setup)
-    assert "not square" in cli("in.mp4", "-o", "out.webm", *SMILE)[1][0]
     assert (
         json.loads(cli("in.mp4", "-o", name, "--codec", codec, "--json", *SMILE)[2])["faces"] == 6
     )

@@ -106,13 +106,15 @@ def test_a_timecode_is_kept(cli, make, codec):
 def test_a_phones_keys_are_kept_and_its_timed_metadata_is_named(cli, make):
     key = "com.apple.quicktime.content.identifier"
     options = "-movflags", "use_metadata_tags", "-metadata", f"{key}=ABC-1", "-timecode", "0:0:0:0"
+    options += "-metadata", "creation_time=2020-05-01T08:00:00.000000Z"
     path = Path(make("a.mov", *options))
     path.write_bytes(path.read_bytes().replace(b"tmcd", b"mebx"))
     assert ffprobe(path)["streams"][2]["codec_tag_string"] == "mebx"
     result = smiled(cli, "a.mov")
     probed = ffprobe(result["output"])
     assert probed["format"]["tags"][key] == "ABC-1"
-    assert "data track 2" in result["notes"][0] and "left out" in result["notes"][0]
+    (note,) = result["notes"]
+    assert "data track 2" in note and "left out" in note
     assert {track["codec_tag_string"] for track in probed["streams"]} <= {"avc1", "mp4a", "tmcd"}
 
 
