@@ -51,8 +51,10 @@ def time_start(scratch: Path, detector: str) -> Rows:
     yield "importing OpenVINO, OpenCV and Pillow", seconds(python("-c", IMPORTS), 5), "s"
     large = scratch / "large.jpg"
     write_image(large, Still(next(portraits(1, 4400, 5400))))
-    for name, photo in (("one photo", SAMPLE), ("one photo of 24 megapixels", large)):
-        run = engine_run(photo, scratch / "photo.jpg", detector)
+    write_image(phone := scratch / "phone.heic", Still(next(portraits(1, 3024, 4032))))
+    photos = {"one photo": SAMPLE, "one photo of 24 megapixels": large}
+    for name, photo in (photos | {"one HEIC of 12 megapixels": phone}).items():
+        run = engine_run(photo, scratch / f"photo{photo.suffix}", detector)
         run()
         yield name, seconds(run, 5), "s"
 
@@ -100,10 +102,24 @@ def time_folder(scratch: Path, detector: str, count: int = 2000) -> Rows:
         yield f"{number} JPEGs", seconds(engine_run(folder, scratch / "out", detector)), "s"
 
 
+def time_sizes(scratch: Path, detector: str, count: int = 300) -> Rows:
+    many = np.random.default_rng(0).integers(300, 900, (count, 2)).tolist()
+    photo = read_image(SAMPLE).pixels
+    for name, sizes in {"one size": [(600, 600)] * count, "as many sizes": many}.items():
+        for index, size in enumerate(sizes):
+            picture = np.roll(cv2.resize(photo, size), index, axis=1)
+            write_image(scratch / name / f"{index}.jpg", Still(picture))
+        options = "--model", "seasons", "--domain", "winter", "--overwrite"
+        run = python("-m", "engine.run", scratch / name, "-o", scratch / "out", *options)
+        run()
+        yield f"{count} JPEGs through seasons, in {name}", seconds(run, 3), "s"
+
+
 JOBS: dict[str, Callable[[Path, str], Rows]] = {
     "start": time_start,
     "crops": time_crops,
     "folder": time_folder,
+    "sizes": time_sizes,
 }
 
 

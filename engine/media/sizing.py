@@ -17,13 +17,18 @@ class Scale(NamedTuple):
     doubling: float  # roughly the step that doubles the size; below 0 where lower is better
 
 
-def matching_level(size_at: Callable[[int], float], size: float, scale: Scale, trials: int) -> int:
-    """A secant search on the size's logarithm, which is nearly linear in every such setting."""
+def matching_level(
+    size_at: Callable[[int], float], size: float, scale: Scale, trials: int, least_share: float = 1
+) -> int:
+    """A secant search on the size's logarithm, which is nearly linear in every such setting.
+
+    The usual level stays if it gives a smaller file that has `least_share` of the size.
+    """
     level, step = scale.usual, scale.doubling
     last: tuple[int, float] | None = None
     for _ in range(trials):
         missing = log2(HEADROOM * max(size, 1) / max(size_at(level), 1))
-        if abs(missing) < NEAR_ENOUGH:
+        if abs(missing) < NEAR_ENOUGH or (not last and 0 < missing < log2(HEADROOM / least_share)):
             break
         if last and (gained := last[1] - missing) * (level - last[0]) * step > 0:
             step = (level - last[0]) / gained

@@ -15,6 +15,7 @@ from engine.media.video.frames import convert
 
 SAMPLE_PIXELS, MIN_FRAMES, MAX_FRAMES = 32_000_000, 8, 48
 TRIALS = 2
+LEAST_SHARE = 0.65  # the usual CRF already looks lossless, and more bytes take longer to encode
 
 
 def at_own_size(encoding: Encoding, path: Path) -> Encoding:
@@ -38,7 +39,8 @@ def at_own_size(encoding: Encoding, path: Path) -> Encoding:
             return sum(packet.size for packet in packets + context.encode(None))
 
         if frames:
-            return encoding.at_quality(matching_level(size_at, size, encoding.codec.scale, TRIALS))
+            level = matching_level(size_at, size, encoding.codec.scale, TRIALS, LEAST_SHARE)
+            return encoding.at_quality(level)
     return encoding
 
 

@@ -158,6 +158,7 @@ def decoder_of(stream: av.VideoStream) -> Any:
 
 def _open_y4m(inlet: Inlet) -> InputContainer:
     options = {"probesize": "32"}  # its header says all, and probing would hold frames back
+    inlet.wait()  # here, since PyAV prints a traceback for an interrupt inside `read`
     try:
         return av.open(inlet, "r", Y4M, container_options=options, buffer_size=BUFFER_BYTES)
     except av.FFmpegError as error:

@@ -28,10 +28,16 @@ class Inlet:
         self._file = FileIO(STDIN, closefd=False) if path == PIPE else FileIO(path)
         self._stop, self.position = stop if os.name == "posix" else None, 0
 
-    def read(self, size: int) -> bytes:
+    def wait(self) -> bool:
+        """Until there is something to read. False if the stream is to stop first."""
         while self._stop and not select.select([self._file], [], [], POLL_SECONDS)[0]:
             if self._stop.is_set():
-                return b""
+                return False
+        return True
+
+    def read(self, size: int) -> bytes:
+        if not self.wait():
+            return b""
         data = self._file.read(size)  # unbuffered, so a live frame does not wait for the next
         self.position += len(data)
         return data

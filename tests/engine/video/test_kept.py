@@ -105,7 +105,14 @@ def test_a_timecode_is_kept(cli, make, codec):
 
 def test_a_phones_keys_are_kept_and_its_timed_metadata_is_named(cli, make):
     key = "com.apple.quicktime.content.identifier"
-    options = "-movflags", "use_metadata_tags", "-metadata", f"{key}=ABC-1", "-timecode", "0:0:0:0"
+    options = (
+        "-movflags",
+        "use_metadata_tags",
+        "-metadata",
+        f"{key}=ABC-1",
+        "-timecode",
+        "01:00:00:00",
+    )
     options += "-metadata", "creation_time=2020-05-01T08:00:00.000000Z"
     path = Path(make("a.mov", *options))
     path.write_bytes(path.read_bytes().replace(b"tmcd", b"mebx"))
