@@ -235,6 +235,14 @@ def test_wide_and_hdr_pictures_keep_their_tags_and_colours(cli, frame, name, tag
         assert "cannot hold HDR" in cli(name, "-o", "b.jpg", *SMILE)[1][0]
 
 
+def test_teeth_are_not_grey_in_a_bright_hdr_picture(cli, frame):
+    (chunks := PngInfo()).add(b"cICP", bytes([9, 16, 0, 1]))
+    Image.fromarray(frame[:190]).save("plain.png")
+    Image.fromarray(frame[:190]).save("hdr.png", pnginfo=chunks)
+    plain, hdr = (np.array(Image.open(smiled(cli, n)["output"])) for n in ("plain.png", "hdr.png"))
+    assert hdr[MOUTH].min(axis=2).max() > 0.9 * plain[MOUTH].min(axis=2).max() > 160
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_sixteen_bits_stay(cli, frame, name, channels):

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from engine.pixels.colours import SHOWN_SIGNALS
 from engine.support.arrays import Array, Rgb
 
 SRGB = 1, 13  # colour primaries and transfer function, as ITU-T H.273 (CICP) numbers them
-HDR_TRANSFERS = 16, 18  # PQ and HLG
+HDR_TRANSFERS = {16: "pq", 18: "hlg"}
 
 
 @dataclass
@@ -41,6 +42,10 @@ class Still:
         """HDR goes as a video frame, which can say what its values mean."""
         if not self.header.is_hdr:
             return self.pixels
+        # Paint stops at paper white. In a picture that is mostly brighter, teeth would be grey.
+        white = SHOWN_SIGNALS[HDR_TRANSFERS[self.header.cicp[1]]][1]
+        if np.median(eight_bits(self.pixels[::8, ::8]).max(axis=2)) > 255 * white:
+            return self.pixels
         import av
 
         layout = "rgb24" if self.pixels.dtype == np.uint8 else "rgb48le"
@@ -50,7 +55,9 @@ class Still:
 
     def edited(self, result: Any) -> "Still":
         """`result` is of the kind that `for_editing` gave."""
-        return replace(self, pixels=result.to_ndarray() if self.header.is_hdr else result)
+        return replace(
+            self, pixels=result if isinstance(result, np.ndarray) else result.to_ndarray()
+        )
 
 
 @dataclass(frozen=True)
