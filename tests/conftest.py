@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +31,11 @@ def offline(tmp_path_factory):
     """No test downloads anything, or sees what the user has downloaded."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HUB_OFFLINE", "1")
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(cache := tmp_path_factory.mktemp("cache")))
+        if "PYTEST_XDIST_WORKER" in os.environ:  # so that only one of them compiles each graph
+            (graphs := tmp_path_factory.getbasetemp().parent / "openvino").mkdir(exist_ok=True)
+            (cache / "dmit").mkdir()
+            (cache / "dmit" / "openvino").symlink_to(graphs)
         yield
 
 
@@ -128,6 +134,23 @@ def cli(tmp_path, monkeypatch, capsys):
         return status, errors, printed.out
 
     return call
+
+
+@pytest.fixture(scope="session")
+def open_translators():
+    return {}
+
+
+@pytest.fixture
+def warm(open_translators, monkeypatch):
+    """`cli` keeps its translators, which take longer to load than a small file takes to edit."""
+
+    def translator(**settings):
+        if (key := str(settings)) not in open_translators:
+            open_translators[key] = Translator(**settings)
+        return nullcontext(open_translators[key])
+
+    monkeypatch.setattr("engine.cli.job.Translator", translator)
 
 
 @pytest.fixture(scope="session")

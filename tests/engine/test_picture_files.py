@@ -18,6 +18,7 @@ from tests.clips import SMILE, as_frame, smiled
 from tests.helpers import noise, psnr, worst
 
 pillow_heif.register_heif_opener()
+pytestmark = pytest.mark.usefixtures("warm")
 
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><dc:rights>(c) Studio</dc:rights></x:xmpmeta>'
 IPTC = b"\x1c\x02\x74\x00\x0a(c) Studio\x1c\x02\x19\x00\x08birthday"

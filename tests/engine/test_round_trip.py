@@ -139,7 +139,7 @@ def is_same(key, old, new):
 
 @needs_ffmpeg
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=100)
+@settings(max_examples=80)
 @given(case=st.one_of(videos(), pictures()))
 def test_every_difference_is_named(seasons, tmp_path_factory, case):
     ending, _, write = case

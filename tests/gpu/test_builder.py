@@ -18,7 +18,7 @@ from engine.backends.tensorrt.builder import build, build_model
 from engine.backends.tensorrt.compiler import candidates
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle.signature import Signature
-from engine.bundle.tasks import DMIT_TASKS, Layout, Task
+from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Layout, Task
 from export.tensorrt import main
 from tests.gpu.interpreter import GPU, NO_GPU
 
@@ -38,6 +38,8 @@ def spec(bundle, task, sides=None, image_type="uint8", precision="fp16"):
 def test_every_task_builds_without_a_warning(bundles, model, sides, image_type, precision):
     bundle = bundles[model]
     for task in bundle.manifest.tasks:
+        if precision == "fp32" and task in RETOUCH_TASKS:  # the same engines as in the first case
+            continue
         wanted = spec(bundle, task, sides if task in DMIT_TASKS else None, image_type, precision)
         plan, warnings = build(bundle, wanted, capabilities=[80, 89])
         assert len(plan) > 10_000 and warnings == []

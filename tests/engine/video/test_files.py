@@ -20,6 +20,8 @@ from engine.media.video.frames import display_matrix, plane_arrays
 from tests.clips import MILLISECOND, SMILE, as_frame, frames_of, packets_of, rgb, write_clip
 from tests.helpers import noise, psnr, smile_readings, worst
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 BARS = 191 * np.uint8([[[r, g, b] for r in (0, 1) for g in (0, 1) for b in (0, 1)]])
 
 

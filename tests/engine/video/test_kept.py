@@ -11,7 +11,7 @@ from PIL import Image
 from tests.clips import SMILE, ffmpeg, ffprobe, frames_of, needs_ffmpeg, packets_of, rgb, smiled
 from tests.helpers import noise, psnr
 
-pytestmark = needs_ffmpeg
+pytestmark = [needs_ffmpeg, pytest.mark.usefixtures("warm")]
 
 X265 = "-c:v", "libx265", "-preset", "ultrafast", "-pix_fmt", "yuv420p10le"
 DISPLAY = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
