@@ -18,7 +18,7 @@ from engine.media.images.still import Header, Still, eight_bits, rescaled
 from engine.support.arrays import MAX_PIXELS, Array, check_size
 
 MAX_FILE_PIXELS = 4 * MAX_PIXELS  # over all its frames, which are held in memory
-PAGED_FORMATS = "PNG", "WEBP", "AVIF", "TIFF", "HEIF", "DCX", "FLI"
+MULTI_FRAME_FORMATS = "PNG", "WEBP", "AVIF", "TIFF", "HEIF", "DCX", "FLI"
 TIMING = "duration", "loop", "default_image", "background", "primary"
 ORIENTATION = ExifTags.Base.Orientation
 LIBRARY_ERRORS = (
@@ -52,7 +52,7 @@ def read_pages(path: Path) -> list[Still]:
 
 
 def page_count(image: Image.Image) -> int:
-    return getattr(image, "n_frames", 1) if image.format in PAGED_FORMATS else 1
+    return getattr(image, "n_frames", 1) if image.format in MULTI_FRAME_FORMATS else 1
 
 
 @contextmanager

@@ -10,19 +10,17 @@ import numpy as np
 from engine.errors import InputError, one_line
 from engine.media.images import heif, png
 from engine.media.images.codecs import codec_of
+from engine.media.images.compression import coding_for
 from engine.media.images.header import differences, read_header
 from engine.media.images.modes import raster_of
 from engine.media.images.pillow import SAVED_METADATA, format_of_ending, open_image, saved
 from engine.media.images.previews import with_new_previews
 from engine.media.images.reading import LIBRARY_ERRORS, TIMING, page_count
 from engine.media.images.still import Header, PictureSettings, Raster, Still
-from engine.media.sizing import matching_level
 from engine.support.atomic import atomic_output
 
 DEFAULTS = PictureSettings()
-LOSSY_FORMATS = {"JPEG": 95, "WEBP": 95, "AVIF": 90, "HEIF": 80}  # the quality, from another format
 ANIMATED_FORMATS, PAGED_FORMATS = ("PNG", "WEBP", "AVIF"), ("TIFF", "HEIF")
-TILE, TILES, TRIALS = 128, 4, 3  # the sample on which qualities are tried has TILES² tiles
 
 
 def write_image(
@@ -60,7 +58,7 @@ def write_pages(
 def _encoded(
     rasters: list[Raster], sources: list[Header], format_name: str, settings: PictureSettings
 ) -> bytes:
-    coding = _coding(rasters[0], sources[0], format_name, settings)
+    coding = coding_for(rasters[0], sources[0], format_name, settings)
     headers = [
         replace(source, format=format_name, coding=coding, metadata=_fitting(source, raster))
         for source, raster in zip(sources, rasters, strict=True)
@@ -91,41 +89,6 @@ def _fitting(source: Header, raster: Raster) -> dict[str, Any]:
     own = {"1": "L", "P": "RGB", "YCbCr": "RGB"}.get(source.mode, source.mode)
     fits = raster.mode in (own, own + "A")
     return {key: value for key, value in source.metadata.items() if fits or key != "icc_profile"}
-
-
-def _coding(
-    raster: Raster, source: Header, format_name: str, settings: PictureSettings
-) -> dict[str, Any]:
-    if format_name in LOSSY_FORMATS and (settings.quality or format_name != source.format):
-        return {"quality": settings.quality or LOSSY_FORMATS[format_name]}
-    if format_name != source.format:
-        return {}
-    coding = {key: value for key, value in source.coding.items() if key not in TIMING}
-    codec = codec_of(format_name)
-    if "quality" in coding or not hasattr(codec, "QUALITY"):
-        return coding
-    # These formats do not record their quality.
-    sample, trial = _sample(raster), coding | {"thumbnails": (), "tiling": None}
-
-    def size_at(quality: int) -> int:
-        bare = replace(source, metadata={}, coding=trial | {"quality": quality})
-        return len(codec.encode(sample, bare))
-
-    size = source.coded_bytes * sample.values.size / raster.values.size
-    return coding | {"quality": matching_level(size_at, size, codec.QUALITY, TRIALS)}
-
-
-def _sample(raster: Raster) -> Raster:
-    """Tiles from all over the picture, on the encoders' own grid of blocks."""
-
-    def places(side: int) -> Any:
-        if side <= TILE * (TILES + 1):
-            return np.arange(side)
-        starts = (np.arange(TILES) + 0.5) * side / TILES - TILE / 2
-        return (starts.astype(int)[:, None] // 32 * 32 + np.arange(TILE)).ravel()
-
-    width, height = raster.size
-    return Raster(raster.values[np.ix_(places(height), places(width))], raster.mode)
 
 
 def _not_kept(sources: list[Header], content: bytes) -> list[str]:

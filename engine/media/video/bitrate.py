@@ -1,7 +1,6 @@
 """Tries a few frames, to find the quality at which a video keeps about its size."""
 
 from contextlib import suppress
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import av
 from engine.media.sizing import matching_level
 from engine.media.video.containers import main_track, open_video
 from engine.media.video.decoder import decoder_of
-from engine.media.video.encoding import Encoding
+from engine.media.video.encoding import Encoding, frame_rate
 from engine.media.video.frames import convert
 
 SAMPLE_PIXELS, MIN_FRAMES, MAX_FRAMES = 32_000_000, 8, 48
@@ -27,7 +26,7 @@ def at_own_size(encoding: Encoding, path: Path) -> Encoding:
         track = main_track(container)
         assert track
         frames, size = _sample(container, track)
-        time_base = 1 / (track.guessed_rate or Fraction(24))
+        time_base = 1 / frame_rate(track)
 
         def size_at(level: int) -> int:
             context = encoding.at_quality(level).open(track, frames[0], time_base)

@@ -8,10 +8,11 @@ import av
 from engine.media.formats import PIPE, Y4M, VideoSettings
 from engine.media.video.bitrate import at_own_size
 from engine.media.video.checking import Description, describe, differences, tagged_tracks
+from engine.media.video.choice import choose_encoding
 from engine.media.video.containers import BUFFER_BYTES
 from engine.media.video.decoder import VideoReader
 from engine.media.video.encoder import Encoder
-from engine.media.video.encoding import choose_encoding, own_codec
+from engine.media.video.encoding import own_codec
 from engine.media.video.passthrough import Copy, pass_through
 from engine.media.video.tags import muxer_options, own_tags
 from engine.media.video.y4m import Outlet
