@@ -30,7 +30,13 @@ def run_as_a_new_user(home, prefix, backend):
     command = [sys.executable, "-c", WATCHED_RUN, "--domain", "smile", "--backend", backend]
     command += ["--face-detector", "cascade"]
     return subprocess.run(
-        prefix + command, cwd=home, env=environment, capture_output=True, text=True, check=True
+        prefix + command,
+        cwd=home,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=120,
     )
 
 
