@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 TRANSLATOR_FILE, READER_FILE = "translator.safetensors", "reader.safetensors"
 PARSER_FILE, LIPS_FILE = "parser.safetensors", "lips.safetensors"
 MEANS_FILE, MOUTH_FILE = "means.safetensors", "mouth.safetensors"
+RECOGNISER_FILE, INTERPRETER_FILE = "recogniser.safetensors", "interpreter.safetensors"
 WEIGHTS_FILE = "weights.safetensors"  # a bundle's
 
 Tensors = dict[str, Tensor]

@@ -20,11 +20,12 @@ def pack(args: argparse.Namespace) -> None:
     recipe = load_recipe(args.recipe, recipe_changes(args))
     data = open_data(args.data, recipe.data, recipe.size).checked()
     embeddings_of(data)
-    if recipe.data.layout == "celebamask-hq":
+    if recipe.needs_masks:
         data = merge_masks(data)
     if (
         recipe.parser
         or recipe.mouth
+        or recipe.recogniser
         or (recipe.translator and recipe.translator.critic == "features")
     ):
         data = replace(data, backbone=data.backbone or download_resnet18())

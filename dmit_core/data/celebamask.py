@@ -13,6 +13,7 @@ from dmit_core.data.tables import read_rows
 from dmit_core.faces import FACE_GROUPS, PARTS
 
 LABELS, MAPPING = "CelebAMask-HQ-attribute-anno.txt", "CelebA-HQ-to-CelebA-mapping.txt"
+IDENTITIES = "identity_CelebA.txt"  # from CelebA itself; only the recogniser needs it
 LAST_TRAINING, LAST_VALIDATION = 162_770, 182_637  # CelebA's own split, by its files' numbers
 MASKS_A_FOLDER = 2000
 # A picture's left edge, top edge and side, in sides of the face model's crop.
@@ -48,6 +49,7 @@ def read_celebamask(root: Path) -> Dataset:
         if not (root / name).is_file():
             raise ValueError(f"{root} is not CelebAMask-HQ: it has no {name}")
     labels, examples = read_labels(root / LABELS, COLUMNS | TRAITS), []
+    people = _read_people(root / IDENTITIES) if (root / IDENTITIES).is_file() else {}
     for row in read_rows(root / MAPPING)[1:]:
         if len(row.cells) != 3 or not (row.cells[0].isdecimal() and row.cells[1].isdecimal()):
             raise row.refuse("expected a picture's number, its index in CelebA and its file there")
@@ -57,9 +59,18 @@ def read_celebamask(root: Path) -> Dataset:
         partition: Partition = "train" if original <= LAST_TRAINING else "validation"
         partition = partition if original <= LAST_VALIDATION else "test"
         masks = root / "CelebAMask-HQ-mask-anno" / str(number // MASKS_A_FOLDER) / f"{number:05}"
-        file = root / "CelebA-HQ-img" / name
-        examples.append(Example(name, file, partition, labels[name], parts=masks))
+        file, person = root / "CelebA-HQ-img" / name, people.get(row.cells[2], "")
+        examples.append(Example(name, file, partition, labels[name], pair=person, parts=masks))
     return Dataset(examples, FACE_GROUPS)
+
+
+def _read_people(path: Path) -> dict[str, str]:
+    people = {}
+    for row in read_rows(path):
+        if len(row.cells) != 2 or not row.cells[1].isdecimal():
+            raise row.refuse("expected a file of CelebA, then its person's number")
+        people[row.cells[0]] = str(int(row.cells[1]))
+    return people
 
 
 def merge_masks(data: Dataset) -> Dataset:

@@ -36,7 +36,7 @@ class Example:
     captions: tuple[str, ...] = ()
     half: int | None = None  # of a side-by-side pair: 0 is the left
     box: tuple[float, ...] | None = None  # x, y, width and height of the subject, in pixels
-    pair: str = ""  # examples that share it show one thing in different domains
+    pair: str = ""  # examples that share it show one thing or person, in different ways
     turn: float | None = None  # of a head: 0 is frontal, 0.3 three-quarter and 0.4 profile
     # A face's part map as a PNG file, or how the names of its separate masks begin.
     parts: bytes | Path | None = None

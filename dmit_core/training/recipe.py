@@ -12,7 +12,7 @@ from dmit_core.data.layouts import DataSettings
 from dmit_core.schema import build
 
 RECIPES = Path(__file__).parent.parent / "recipes"
-STAGES = "reader", "translator", "parser", "lips", "mouth"
+STAGES = "reader", "translator", "parser", "lips", "mouth", "recogniser", "interpreter"
 
 
 @dataclass(frozen=True)
@@ -140,12 +140,15 @@ class Recipe:
     parser: Schedule | None = None
     lips: Schedule | None = None
     mouth: Schedule | None = None
+    # Those of the networks that direct its edits: at a person, and by a sentence.
+    recogniser: Schedule | None = None
+    interpreter: Schedule | None = None
 
     def __post_init__(self) -> None:
         if self.reader and self.data.layout != "celeba":
             raise ValueError("a reader needs the celeba layout")
-        if (self.parser or self.lips or self.mouth) and self.data.layout != "celebamask-hq":
-            raise ValueError("parser, lips and mouth need the celebamask-hq layout")
+        if self.data.layout != "celebamask-hq" and (self.needs_masks or self.recogniser):
+            raise ValueError("parser, lips, mouth and recogniser need the celebamask-hq layout")
         if not any(getattr(self, stage) for stage in STAGES):
             raise ValueError(f"it has no stage: give one of {', '.join(STAGES)}")
         least = self.translator.network.min_size if self.translator else 32
@@ -154,6 +157,10 @@ class Recipe:
             least = max(least, network.size_multiple << (network.content_critic_blocks + 1))
         if self.size % 16 or self.size < least:
             raise ValueError(f"size must be a multiple of 16, and {least} or more")
+
+    @property
+    def needs_masks(self) -> bool:
+        return bool(self.parser or self.lips or self.mouth)
 
 
 def load_recipe(name_or_path: str, changes: Mapping[str, Any] | None = None) -> Recipe:

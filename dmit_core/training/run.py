@@ -11,10 +11,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from dmit_core.checkpoint import (
+    INTERPRETER_FILE,
     LIPS_FILE,
     MOUTH_FILE,
     PARSER_FILE,
     READER_FILE,
+    RECOGNISER_FILE,
     TRANSLATOR_FILE,
     WEIGHTS_FILE,
     Tensors,
@@ -29,7 +31,9 @@ from dmit_core.faces import FACE_BOX, LANDMARKS
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from dmit_core.training import loop
+from dmit_core.training.faces.interpreter_stage import InterpreterStage
 from dmit_core.training.faces.reader_stage import ReaderStage
+from dmit_core.training.faces.recogniser_stage import RecogniserStage
 from dmit_core.training.machine import Machine
 from dmit_core.training.recipe import Recipe, Schedule
 from dmit_core.training.retouch.lips_stage import LipsStage
@@ -48,6 +52,8 @@ PREFIXES = {
     PARSER_FILE: "retouch.parser.",
     LIPS_FILE: "retouch.expression.tracer.",
     MOUTH_FILE: "retouch.",
+    RECOGNISER_FILE: "recogniser.",
+    INTERPRETER_FILE: "interpreter.",
 }
 
 
@@ -85,13 +91,21 @@ class Run:
             about = {"frame": frame, "text": text and asdict(text), "data": asdict(recipe.data)}
             if not self._train(stage, stage.recipe, TRANSLATOR_FILE, data, about):
                 return False
-        return recipe.data.layout != "celebamask-hq" or self._retouch(merge_masks(data), only)
+        return self._train_helpers(merge_masks(data) if recipe.needs_masks else data, only)
 
-    def _retouch(self, faces: Dataset, only: str | None) -> bool:
+    def _train_helpers(self, faces: Dataset, only: str | None) -> bool:
+        """The networks that retouch a face model's edits, and those that direct them."""
+
         def mouth(faces: Dataset, schedule: Schedule, machine: Machine) -> Stage:
             return MouthStage(faces, schedule, machine, measured_expression(self.folder, faces))
 
-        stages = {PARSER_FILE: ParserStage, LIPS_FILE: LipsStage, MOUTH_FILE: mouth}
+        stages = {
+            PARSER_FILE: ParserStage,
+            LIPS_FILE: LipsStage,
+            MOUTH_FILE: mouth,
+            RECOGNISER_FILE: RecogniserStage,
+            INTERPRETER_FILE: InterpreterStage,
+        }
         for file, build_stage in stages.items():
             if (schedule := getattr(self.recipe, name := Path(file).stem)) and only in (None, name):
                 torch.manual_seed(schedule.seed)

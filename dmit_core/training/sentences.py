@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +18,17 @@ RIDGE = 0.3  # of the mean variance: keeps directions that no caption uses from 
 DOMAIN_LENGTH = 2.0  # about that of a face's labels
 
 
-@torch.no_grad()
-def embed(sentences: list[str]) -> Embeddings:
+def open_encoder() -> tuple[Any, Any]:
+    """The network and its tokenizer."""
+    network = load_transformer(ENCODER)
     from transformers import AutoTokenizer
 
-    network, tokenizer = load_transformer(ENCODER), AutoTokenizer.from_pretrained(ENCODER)
+    return network, AutoTokenizer.from_pretrained(ENCODER)
+
+
+@torch.no_grad()
+def embed(sentences: list[str]) -> Embeddings:
+    network, tokenizer = open_encoder()
     ids = tokenizer(sentences, truncation=True, max_length=MAX_TOKENS)["input_ids"]
     embeddings: Embeddings = {}
     # Sentences of one length need no padding, so none depends on the others.

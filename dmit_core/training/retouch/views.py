@@ -28,20 +28,20 @@ class Portrait(NamedTuple):
 
     def cut(self, view: View, pose: Pose = ALIGNED, finer: int = 1) -> "Portrait":
         """The part map is `finer` times the view's size."""
-        picture = self.picture
-        while picture.shape[1] > 1.5 * view.scale * FRAME[2]:
-            picture = np.asarray(cv2.resize(picture, None, None, 0.5, 0.5, cv2.INTER_AREA))
-        matrix, flags = _matrix(view, pose, picture.shape[1], 1), cv2.INTER_LINEAR | _INVERSE
-        picture = np.asarray(
-            cv2.warpAffine(picture, matrix, view.size, None, flags, cv2.BORDER_REPLICATE)
-        )
         matrix, size = (
             _matrix(view, pose, self.parts.shape[1], finer),
             np.multiply(view.size, finer),
         )
         flags = cv2.INTER_NEAREST | _INVERSE
         parts = cv2.warpAffine(self.parts, matrix, size.tolist(), None, flags, 0, (UNKNOWN,))
-        return Portrait(picture, np.asarray(parts))
+        return Portrait(cut_view(self.picture, view, pose), np.asarray(parts))
+
+
+def cut_view(picture: Picture, view: View, pose: Pose = ALIGNED) -> Picture:
+    while picture.shape[1] > 1.5 * view.scale * FRAME[2]:
+        picture = np.asarray(cv2.resize(picture, None, None, 0.5, 0.5, cv2.INTER_AREA))
+    matrix, flags = _matrix(view, pose, picture.shape[1], 1), cv2.INTER_LINEAR | _INVERSE
+    return np.asarray(cv2.warpAffine(picture, matrix, view.size, None, flags, cv2.BORDER_REPLICATE))
 
 
 def _matrix(view: View, pose: Pose, side: int, finer: int) -> NDArray[np.float64]:
