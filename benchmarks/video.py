@@ -47,7 +47,7 @@ def transcode_rate(source: Path, target: Path) -> float:
         prefetch(reader.frames(), 8) as frames,
     ):
         for frame in frames:
-            writer.write(frame)
+            writer.write(frame, count)
             count += 1
         writer.finish()
     return count / (time.perf_counter() - start)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from engine.errors import BackendError, BundleError, EngineError, InputError, UsageError
 
 if TYPE_CHECKING:
-    from engine.edit.pipeline import Translation
+    from engine.edit.span import Span
+    from engine.edit.translation import Translation
+    from engine.faces.finder import Face
     from engine.pixels.picture import Surface
     from engine.stream import Stream
     from engine.translator import Translator
@@ -23,7 +25,9 @@ __all__ = [
     "BackendError",
     "BundleError",
     "EngineError",
+    "Face",
     "InputError",
+    "Span",
     "Stream",
     "Surface",
     "Translation",

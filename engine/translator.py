@@ -1,7 +1,9 @@
 """The engine's API."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from numbers import Real
 from operator import attrgetter
 from pathlib import Path
 from threading import Lock
@@ -15,11 +17,14 @@ from engine.bundle import Bundle, open_bundle
 from engine.edit.editor import Editor, working_size
 from engine.edit.intake import as_array, is_video_frame, open_picture, open_pixels, stacked
 from engine.edit.networks import Networks
-from engine.edit.pipeline import Pipeline, Translation
-from engine.edit.request import MAX_SIZES, Options, Request, parse_request, whole_number
+from engine.edit.pipeline import Pipeline, Reading
+from engine.edit.request import MAX_SIZES, Encoders, Options, Request, parse_request, whole_number
+from engine.edit.span import Span
+from engine.edit.translation import Translation
 from engine.errors import InputError, UsageError
+from engine.faces.choose import Person, person_in
 from engine.faces.detect import Detector, open_detector
-from engine.faces.finder import Face, FaceModel, Finder, Search
+from engine.faces.finder import Face, FaceModel, Finder, Search, from_the_left
 from engine.faces.tone import normalise
 from engine.pixels.picture import Surface
 from engine.pixels.protocol import Batch
@@ -28,13 +33,15 @@ from engine.support.arrays import Array
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Workers
 
-__all__ = ["Stream", "Surface", "Translation", "Translator"]
+__all__ = ["Face", "Span", "Stream", "Surface", "Translation", "Translator"]
 
 
 class StreamOptions(Options, total=False):
     temporal: bool
     live: bool
+    max_delay: float | None
     pixel_aspect: float
+    matte: bool
 
 
 class Translator:
@@ -67,7 +74,7 @@ class Translator:
         self.precision, self.pixels = self._backend.precision, self._pixels.name
         self._networks = Networks(self._backend, self._pixels, self.stopwatch)
         self._editor = Editor(self._networks, self._pixels, self.manifest, self.stopwatch)
-        self._face_detector = face_detector
+        self._bundle, self._face_detector = bundle, face_detector
         self._opened_detector: Detector | None = None
         self._lock, self._closed = Lock(), False
         if face_detector is not None and self.manifest.face:
@@ -89,7 +96,7 @@ class Translator:
             options["faces"] = [options["faces"]]
         request = self._parse(options)
         request.check_count(len(images) if batched else 1)
-        results = self._pipeline(request, temporal=False).run(images if batched else [images])
+        results = self._pipeline(request, Reading()).run(images if batched else [images])
         if is_frame or not (batched or request.samples):
             pictures = [result.picture for result in results]
             return pictures if request.samples else pictures[0]
@@ -123,6 +130,14 @@ class Translator:
             crops = self._pixels.download(self._crop(batch, faces, size))()
         return list(np.rint(crops).astype(np.uint8))
 
+    def interpret(self, text: str) -> str:
+        """The domains that a sentence asks for, as `domain` takes them."""
+        if not self.manifest.interprets:
+            raise UsageError("this model has no interpreter, to find named domains in a sentence")
+        if not isinstance(text, str):
+            raise UsageError(f"text must be a sentence, not {text!r}")
+        return self._interpreter(text)
+
     def prepare(self, **options: Unpack[Options]) -> Request:
         """Check the options, and turn their domain and style into vectors."""
         return self._parse(options)
@@ -140,23 +155,38 @@ class Translator:
     def _parse(self, options: Options) -> Request:
         if self._closed:
             raise UsageError("this Translator is closed")
-        return parse_request(options, self.manifest, self._encode_example)
+        encoders = Encoders(self._encode_example, self._encode_person, self.interpret)
+        return parse_request(options, self.manifest, encoders)
+
+    @cached_property
+    def _interpreter(self) -> Callable[[str], str]:
+        from engine.edit.text import Interpreter
+
+        return lru_cache(Interpreter(self._bundle))
 
     def _clip_pipeline(self, options: StreamOptions) -> Pipeline:
         """Takes the options that only a stream has out of `options`."""
         temporal, live = options.pop("temporal", True), options.pop("live", False)
         aspect = options.pop("pixel_aspect", None) or 1.0
+        delay, matte = options.pop("max_delay", None), options.pop("matte", False)
+        if delay is not None and not (isinstance(delay, Real) and delay >= 0):
+            raise UsageError(f"max_delay must be 0 seconds or more, not {delay!r}")
         if not 0.1 <= aspect <= 10:
             raise UsageError(f"pixel_aspect must be from 0.1 to 10, not {aspect}")
-        return self._pipeline(self._parse(options), temporal, live, float(aspect))
+        reading = Reading(temporal, live or delay is not None, delay, float(aspect), matte)
+        return self._pipeline(self._parse(options), reading)
 
-    def _pipeline(
-        self, request: Request, temporal: bool, live: bool = False, pixel_aspect: float = 1.0
-    ) -> Pipeline:
-        batch, ahead = (1, 0) if live else (self.batch, self._backend.lanes)
+    def _pipeline(self, request: Request, reading: Reading) -> Pipeline:
+        batch, ahead = (1, 0) if reading.live else (self.batch, self._backend.lanes)
         faces = self._face_model() if request.region == "faces" else None
         parts = self._editor, self._pixels, self.stopwatch, faces
-        return Pipeline(*parts, request, batch, ahead, temporal, pixel_aspect)
+        return Pipeline(*parts, request, batch, ahead, reading)
+
+    def _encode_person(self, image: object) -> Person:
+        if not self.manifest.recognition:
+            raise UsageError("this model has no recogniser: select a face by its number")
+        with self._loaded(image) as batch:
+            return person_in(self._finder(batch))
 
     def _encode_example(self, image: object, region: str, max_size: int) -> Array:
         with self._loaded(image) as batch:
@@ -177,8 +207,10 @@ class Translator:
             yield self._pixels.load([picture], Workers())  # one picture starts no thread
 
     def _faces_in(self, batch: Batch) -> list[Face]:
-        finder = Finder(self._face_model(), batch, [0], Workers(), self.stopwatch)
-        return sorted(finder.search([Search(0)])[0], key=lambda face: face.placement.centre.real)
+        return from_the_left(self._finder(batch).search([Search(0)])[0])
+
+    def _finder(self, batch: Batch) -> Finder:
+        return Finder(self._face_model(), batch, [0], Workers(), self.stopwatch)
 
     def _crop(self, batch: Batch, faces: list[Face], size: int | None = None) -> Any:
         size = whole_number("size", size, *MAX_SIZES) or self.manifest.size
@@ -187,9 +219,8 @@ class Translator:
     def _face_model(self) -> FaceModel:
         if not self.manifest.face:
             raise UsageError("this is not a face model")
-        return FaceModel(
-            self.manifest.face, self.manifest.size, self._networks.read, self._detector
-        )
+        reading = self.manifest.face, self.manifest.size, self._networks.read, self._detector
+        return FaceModel(*reading, self.manifest.recognition, self._networks.recognise)
 
     def _detector(self) -> Detector:
         assert self.manifest.face

@@ -24,12 +24,16 @@ from export.tracing import write_graphs
 from export.verify import verify
 
 
+def is_bundle(source: str) -> bool:
+    return source in bundled_models() or Path(source, MANIFEST_FILE).is_file()
+
+
 def read_checkpoint(source: str, epoch: str | None = None) -> TrainedModel:
     """A training run, a folder in the authors' format, a bundle, or a bundled model's name."""
     path = Path(source)
     folder = path.parent if path.name == TRANSLATOR_FILE and path.is_file() else path
     try:
-        if source in bundled_models() or (folder / MANIFEST_FILE).is_file():
+        if is_bundle(source):
             return read_bundle(open_bundle(source))
         if (folder / TRANSLATOR_FILE).is_file():
             return read_run(folder)

@@ -31,13 +31,17 @@ def write_graphs(model: TrainedModel, folder: Path) -> None:
     side = 2 * model.network.config.min_size  # sizes that are 1, or equal, would be traced as fixed
     inputs = example_inputs(model, torch.zeros(3, side, 2 * side, 3, dtype=torch.uint8))
     for name, module in graph_modules(model).items():
-        graph = _trace(module, inputs[name], any_size=name in ANY_SIZE)
+        outputs = list(module(**inputs[name]))
+        graph = trace(with_cbin_nodes(module), inputs[name], outputs, any_size=name in ANY_SIZE)
+        graph.functions.append(FUNCTION)
         _refer_to_weights(graph, weights)
         (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
         onnx.checker.check_model(folder / f"{name}.onnx", full_check=True)
 
 
 def _free_axes(name: str, rank: int, any_size: bool) -> dict[int, str]:
+    if name == "tokens":
+        return {0: "batch", 1: "length"}
     if rank < 4 or not any_size:
         return {0: "batch"}
     if name == "content":
@@ -45,16 +49,18 @@ def _free_axes(name: str, rank: int, any_size: bool) -> dict[int, str]:
     return {0: "batch", 1: "height", 2: "width"}
 
 
-def _trace(module: nn.Module, inputs: Tensors, any_size: bool) -> onnx.ModelProto:
+def trace(
+    module: nn.Module, inputs: Tensors, outputs: list[str], any_size: bool
+) -> onnx.ModelProto:
     free = {
         name: dict.fromkeys(_free_axes(name, tensor.ndim, any_size), torch.export.Dim.DYNAMIC)
         for name, tensor in inputs.items()
     }
     with quiet_exporter():
         program = torch.onnx.export(
-            with_cbin_nodes(module),
+            module,
             kwargs=inputs,
-            output_names=list(module(**inputs)),
+            output_names=outputs,
             dynamic_shapes=free,
             opset_version=OPSET,
             optimize=False,  # its rewrites would change weights that the graphs share
@@ -71,7 +77,6 @@ def _trace(module: nn.Module, inputs: Tensors, any_size: bool) -> onnx.ModelProt
         passes.NameFixPass(),
     )(program.model)
     proto: onnx.ModelProto = ir.to_proto(program.model)
-    proto.functions.append(FUNCTION)
     del proto.graph.value_info[:]
     for value in (*proto.graph.input, *proto.graph.output):
         del value.metadata_props[:]
@@ -90,10 +95,19 @@ def _refer_to_weights(graph: onnx.ModelProto, weights: bytes) -> None:
     for tensor in graph.graph.initializer:
         if tensor.name in header and len(tensor.raw_data) > INLINE_BYTES:
             begin, end = header[tensor.name]["data_offsets"]
+            if header[tensor.name]["dtype"] == "F16":
+                _cast_from_half(tensor, graph.graph)
             onnx.external_data_helper.set_external_data(
                 tensor, WEIGHTS_FILE, start + begin, end - begin
             )
             tensor.ClearField("raw_data")
+
+
+def _cast_from_half(weight: onnx.TensorProto, graph: onnx.GraphProto) -> None:
+    name = weight.name
+    weight.name, weight.data_type = f"{name}.half", onnx.TensorProto.FLOAT16
+    cast = onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT)
+    graph.node.insert(0, cast)
 
 
 @contextmanager

@@ -5,11 +5,14 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
+from dmit_core.interpreter import TOKEN_DIM
 from engine.backends import CPU_BACKENDS, open_backend
 from engine.bundle import SAMPLE, Bundle
-from engine.bundle.modules import Tensors, task_inputs, task_modules
+from engine.bundle.graphs import interpreter_graph
+from engine.bundle.modules import InterpreterGraph, Tensors, task_inputs, task_modules
 from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
 from engine.support.arrays import Arrays
@@ -34,7 +37,17 @@ def verify(model: TrainedModel, bundle: Bundle) -> dict[str, float]:
                         )
                     if output == "colour":
                         differences[name] = worst
+    if model.interpreter:
+        _verify_interpreter(model.interpreter, bundle)
     return differences
+
+
+def _verify_interpreter(interpreter: torch.nn.Module, bundle: Bundle) -> None:
+    tokens = torch.randn(1, 9, TOKEN_DIM, generator=torch.Generator().manual_seed(0))
+    (domain,) = ReferenceEvaluator(interpreter_graph(bundle)).run(None, {"tokens": tokens.numpy()})
+    worst = np.abs(domain - InterpreterGraph(interpreter)(tokens)["domain"].numpy()).max()
+    if not worst <= TOLERANCE:
+        raise ExportError(f"the interpreter differs from PyTorch by {worst:.3g}")
 
 
 def _cases(model: TrainedModel) -> dict[Task, tuple[Arrays, Arrays]]:

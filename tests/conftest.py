@@ -78,6 +78,12 @@ def frame(portrait):
     return cv2.resize(portrait, (256, 300), interpolation=cv2.INTER_AREA)
 
 
+@pytest.fixture(scope="session")
+def stranger():
+    """Another person, at the size of `frame`: Eileen Collins, NASA photograph, public domain."""
+    return np.asarray(Image.open(Path(__file__).with_name("astronaut.jpg")))
+
+
 @pytest.fixture
 def engine_command(tmp_path, monkeypatch):
     """For running engine.run as a process of its own, in an empty folder."""
@@ -103,9 +109,10 @@ def format_1_faces(tmp_path_factory):
     """The faces model as format 1 stored it, with no retouching."""
     folder = tmp_path_factory.mktemp("format-1") / "faces"
     shutil.copytree(BUNDLED_MODELS / "faces", folder)
-    write_manifest(folder, replace(open_bundle("faces").manifest, retouch=None))
+    later = {"retouch": None, "recognition": None, "interprets": False}
+    write_manifest(folder, replace(open_bundle("faces").manifest, **later))
     fields = json.loads((folder / "manifest.json").read_text()) | {"format_version": 1}
-    del fields["retouch"]
+    fields = {name: value for name, value in fields.items() if name not in later}
     (folder / "manifest.json").write_text(json.dumps(fields))
     return folder
 

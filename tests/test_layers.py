@@ -24,15 +24,19 @@ ENTRY_POINTS = {
     "engine",
     "engine.backends",
     "engine.backends.base",
+    "engine.backends.libraries",
     "engine.backends.openvino.int8",
     "engine.backends.tensorrt.prebuild",
     "engine.bundle",
+    "engine.bundle.graphs",
     "engine.bundle.modules",
     "engine.bundle.tasks",
     "engine.bundle.trained",
     "engine.errors",
+    "engine.integrations.traced",
     "engine.media.images",
     "engine.support.arrays",
+    "engine.support.atomic",
     "engine.support.console",
 }
 # Each is the same thing for two backends or devices.
@@ -114,4 +118,8 @@ def test_editing_tracking_and_smoothing_are_not_written_for_pytorch_again():
     places = "engine.backends.cuda.", "engine.pixels.pytorch.", "engine.bundle."
     users = {name for name, path in ENGINE.items() if "torch" in packages_imported([path])}
     others = {name for name in users if not name.startswith(places)}
-    assert others == {"engine.backends.gpu.tensors", "engine.edit.intake"}
+    assert others == {
+        "engine.backends.gpu.tensors",
+        "engine.edit.intake",
+        "engine.integrations.traced",
+    }

@@ -1,4 +1,4 @@
-"""python with_opencv.py in.mp4 out.mp4. For a camera, open 0 in place of the file."""
+"""python with_opencv.py in.mp4 out.mp4. OpenCV has no sound: with_pyav.py keeps it."""
 
 import sys
 

@@ -13,7 +13,7 @@ from dmit_core.text import TextEncoding
 from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Task
 from engine.errors import BundleError, UsageError, one_line
 
-FORMAT_VERSION = 2  # format 1 is the same without `retouch`
+FORMAT_VERSION = 2  # format 1 is the same without `retouch`, `recognition` and `interprets`
 MANIFEST_FILE, WEIGHTS_FILE = "manifest.json", "weights.safetensors"
 RANGES_FILE = "int8.json"
 BUNDLED_MODELS = Path(__file__).parents[1] / "models"
@@ -55,6 +55,19 @@ class RetouchLayout:
 
 
 @dataclass(frozen=True)
+class Recognition:
+    """What the recogniser sees, and the cosines between its embeddings that mean one person."""
+
+    view: View
+    likely: float  # for a photo from another day
+    sure: float  # for faces in one clip or picture, where strangers share the light and the lens
+
+    def __post_init__(self) -> None:
+        if not 0 < self.likely <= self.sure < 1:
+            raise ValueError("recognition needs likely and sure between 0 and 1, in that order")
+
+
+@dataclass(frozen=True)
 class Int8Check:
     """INT8 against FP32, on pictures that were kept out of calibration."""
 
@@ -84,6 +97,8 @@ class Manifest:
     int8: Int8Check | None = None
     caveats: dict[str, str] = field(default_factory=dict)  # of the domains that work badly
     retouch: RetouchLayout | None = None
+    recognition: Recognition | None = None
+    interprets: bool = False  # has an interpreter, which finds its domains in a sentence
 
     def __post_init__(self) -> None:
         for name in ("domain_dim", "style_dim", "size", "size_multiple", "min_size"):
@@ -97,6 +112,8 @@ class Manifest:
             raise ValueError(f"there is a caveat on {min(unknown)!r}, which is not a domain")
         if self.retouch and not (self.face and self.retouch.groups.keys() <= self.groups.keys()):
             raise ValueError("retouching needs a face model that has its groups")
+        if (self.recognition or self.interprets) and not self.face:
+            raise ValueError("a recogniser or an interpreter needs a face model")
         if self.text and len(self.text.projection) != self.domain_dim:
             raise ValueError(f"the text projection does not give {self.domain_dim} numbers")
 
@@ -106,11 +123,13 @@ class Manifest:
 
     @property
     def tasks(self) -> list[Task]:
-        reading = [Task.READ] if self.face else []
+        reading = [Task.READ] * bool(self.face) + [Task.RECOGNISE] * bool(self.recognition)
         return [*reading, *DMIT_TASKS, *(RETOUCH_TASKS if self.retouch else ())]
 
     def usual_size(self, task: Task) -> tuple[int, int]:
         """The width and height of the task's image. Only `DMIT_TASKS` take any other."""
+        if task is Task.RECOGNISE and self.recognition:
+            return self.recognition.view.size
         view = self.retouch and self.retouch.views.get(task.name.lower())
         return view.size if view else (self.size, self.size)
 
@@ -118,6 +137,7 @@ class Manifest:
     def files(self) -> list[str]:
         graphs = ["content_encoder", "style_encoder", "generator"] + ["reader"] * bool(self.face)
         graphs += [task.name.lower() for task in RETOUCH_TASKS if self.retouch]
+        graphs += ["recogniser"] * bool(self.recognition) + ["interpreter"] * self.interprets
         ranges = [RANGES_FILE] if self.int8 else []
         return [WEIGHTS_FILE, *(f"{graph}.onnx" for graph in graphs), *ranges]
 

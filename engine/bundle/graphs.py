@@ -40,6 +40,11 @@ def cbin_graph(bundle: Bundle, task: Task, image_type: np.dtype, part: Part = "w
     return model
 
 
+def interpreter_graph(bundle: Bundle) -> onnx.ModelProto:
+    """It is no backend's task: it runs once, on the host, after the sentence encoder."""
+    return pruned_proto(_load(bundle, "interpreter"))
+
+
 def pruned_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with unique names, and with only what its outputs need."""
     ir.passes.Sequential(
@@ -57,7 +62,18 @@ def _load(bundle: Bundle, name: str) -> ir.Model:
         onnx.load_external_data_for_model(model, str(bundle.folder))
     except (onnx.checker.ValidationError, ValueError) as error:
         raise BundleError(f"bundle {bundle.folder} is damaged: {one_line(error)}") from error
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT16:
+            _widen(tensor, model.graph)
     return ir.from_proto(model)
+
+
+def _widen(weight: onnx.TensorProto, graph: onnx.GraphProto) -> None:
+    """A weight that is stored in FP16 has one use, a cast. Backends expect FP32 weights."""
+    (cast,) = (node for node in graph.node if weight.name in node.input)
+    values = onnx.numpy_helper.to_array(weight).astype(np.float32)
+    weight.CopyFrom(onnx.numpy_helper.from_array(values, cast.output[0]))
+    graph.node.remove(cast)
 
 
 def _prepend(encoder: ir.Graph, generator: ir.Graph) -> None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from dmit_core.interpreter import TOKEN_DIM
 from dmit_core.retouch.maps import Retouch
 from dmit_core.retouch.model import Retoucher
 from engine.bundle.signature import last_graph
@@ -94,6 +95,27 @@ class ReaderGraph(nn.Module):
         return {"present": attributes.sigmoid(), "pose": pose, "face": face.sigmoid()}
 
 
+class RecogniserGraph(nn.Module):
+    def __init__(self, recogniser: nn.Module) -> None:
+        super().__init__()
+        self.recogniser = recogniser
+
+    def forward(self, image: Tensor) -> Tensors:
+        face = to_network(image)
+        both = self.recogniser(face) + self.recogniser(face.flip(3))
+        return {"embedding": nn.functional.normalize(both)}
+
+
+class InterpreterGraph(nn.Module):
+    def __init__(self, interpreter: nn.Module) -> None:
+        super().__init__()
+        self.interpreter = interpreter
+
+    def forward(self, tokens: Tensor) -> Tensors:
+        groups = self.interpreter(tokens, torch.ones_like(tokens[..., :1]))
+        return {"domain": torch.cat([logits.softmax(1)[:, 1:] for logits in groups], dim=1)}
+
+
 class RetouchGraph(nn.Module):
     def __init__(self, retouch: Retoucher) -> None:
         super().__init__()
@@ -152,6 +174,10 @@ def graph_modules(model: TrainedModel) -> dict[str, nn.Module]:
     }
     if model.reader:
         modules["reader"] = ReaderGraph(model.reader)
+    if model.recogniser:
+        modules["recogniser"] = RecogniserGraph(model.recogniser)
+    if model.interpreter:
+        modules["interpreter"] = InterpreterGraph(model.interpreter)
     if model.retouch:
         modules |= {last_graph(task): kind(model.retouch) for task, kind in RETOUCH_GRAPHS.items()}
     return {name: module.eval() for name, module in modules.items()}
@@ -195,6 +221,10 @@ def example_inputs(model: TrainedModel, image: Tensor) -> dict[str, Tensors]:
         "style_encoder": {"image": image},
         "generator": generating,
         "reader": sized(Task.READ),
+        "recogniser": sized(Task.RECOGNISE),
+        "interpreter": {
+            "tokens": torch.randn(len(image), image.shape[1], TOKEN_DIM, generator=rng)
+        },
     }
     if model.retouch:
         asked = {"amounts": domain.clone()}

@@ -26,7 +26,8 @@ def last_graph(task: Task) -> str:
     """The name of the bundle's graph that gives the task's outputs."""
     if task in RETOUCH_TASKS:
         return task.name.lower()
-    return {Task.READ: "reader", Task.STYLE: "style_encoder"}.get(task, "generator")
+    names = {Task.READ: "reader", Task.RECOGNISE: "recogniser", Task.STYLE: "style_encoder"}
+    return names.get(task, "generator")
 
 
 def is_output(task: Task, name: str | None) -> bool:

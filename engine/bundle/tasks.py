@@ -11,6 +11,7 @@ class Task(Enum):
     """docs/bundle.md describes each input and output."""
 
     READ = "image → present, pose, face"
+    RECOGNISE = "image → embedding"
     STYLE = "image → style, log_variance"
     FRAME = "image, domain, style[, present] → frame"
     LAYERS = "image, domain, style[, present] → colour[, mask, flow]"

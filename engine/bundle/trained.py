@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from dmit_core.checkpoint import under
 from dmit_core.config import FrameRule, NetworkConfig
+from dmit_core.interpreter import Interpreter
 from dmit_core.networks import DMIT
 from dmit_core.reader import FaceReader
+from dmit_core.recogniser import FACE, Recogniser
 from dmit_core.retouch.detail import MOUTH
 from dmit_core.retouch.dye import HEAD
 from dmit_core.retouch.lips import LOWER_FACE
@@ -24,6 +26,7 @@ from engine.bundle.format import (
     Int8Check,
     Manifest,
     Ranges,
+    Recognition,
     RetouchLayout,
 )
 from engine.errors import BundleError, one_line
@@ -36,6 +39,10 @@ RETOUCH_LAYOUT = RetouchLayout(
     {"hair": "dye", "expression": "expression"},
     detail_from=300.0,
 )
+RECOGNITION = Recognition(FACE, likely=0.45, sure=0.6)
+# The networks that a face model may have besides its reader, by their fields in `TrainedModel`.
+HELPERS = {"retouch": Retoucher, "recogniser": Recogniser, "interpreter": Interpreter}
+HALVED = "recogniser.", "interpreter."  # stored in FP16, which their answers do not notice
 
 
 @dataclass(frozen=True)
@@ -52,12 +59,15 @@ class TrainedModel:
     ranges: Ranges = field(default_factory=dict)
     caveats: dict[str, str] = field(default_factory=dict)
     retouch: Retoucher | None = None
+    recogniser: Recogniser | None = None
+    interpreter: Interpreter | None = None
 
     def weights(self) -> dict[str, Tensor]:
-        reader = self.reader.state_dict(prefix="reader.") if self.reader else {}
-        retouch = self.retouch.state_dict(prefix="retouch.") if self.retouch else {}
-        weights = self.network.state_dict() | reader | retouch
-        return {name: tensor.contiguous() for name, tensor in weights.items()}
+        weights = self.network.state_dict()
+        for name in ("reader", *HELPERS):
+            if (part := getattr(self, name)) is not None:
+                weights |= part.state_dict(prefix=f"{name}.")
+        return {name: _as_stored(name, tensor).contiguous() for name, tensor in weights.items()}
 
     def manifest(self) -> Manifest:
         config = self.network.config
@@ -77,7 +87,13 @@ class TrainedModel:
             int8=self.int8,
             caveats=self.caveats,
             retouch=RETOUCH_LAYOUT if self.retouch else None,
+            recognition=RECOGNITION if self.recogniser else None,
+            interprets=self.interpreter is not None,
         )
+
+
+def _as_stored(name: str, tensor: Tensor) -> Tensor:
+    return tensor.half() if name.startswith(HALVED) and tensor.ndim > 1 else tensor
 
 
 def build_network(config: NetworkConfig, weights: Mapping[str, Tensor]) -> DMIT:
@@ -96,14 +112,17 @@ def build_reader(config: dict[str, Any], weights: Mapping[str, Tensor]) -> FaceR
     return _loaded(FaceReader(**config), weights)
 
 
-def build_retoucher(weights: Mapping[str, Tensor]) -> Retoucher:
-    return _loaded(Retoucher(), weights)
+def build_helper(name: str, weights: Mapping[str, Tensor]) -> Any:
+    """One of `HELPERS`, with the weights as a bundle will hold them."""
+    return _loaded(HELPERS[name](), {k: _as_stored(f"{name}.{k}", v) for k, v in weights.items()})
 
 
 def read_bundle(bundle: Bundle) -> TrainedModel:
     manifest, face = bundle.manifest, bundle.manifest.face
     tensors = load_file(bundle.folder / WEIGHTS_FILE)
-    weights = {k: v for k, v in tensors.items() if not k.startswith(("reader.", "retouch."))}
+    weights = {k: v for k, v in tensors.items() if k.split(".")[0] not in ("reader", *HELPERS)}
+    held = manifest.retouch, manifest.recognition, manifest.interprets
+    helpers = [name for name, is_held in zip(HELPERS, held, strict=True) if is_held]
     network = build_network(build(NetworkConfig, manifest.network), weights)
     reader = build_reader(face.reader, under("reader.", tensors)) if face else None
     return TrainedModel(
@@ -118,5 +137,5 @@ def read_bundle(bundle: Bundle) -> TrainedModel:
         manifest.int8,
         bundle.ranges,
         manifest.caveats,
-        build_retoucher(under("retouch.", tensors)) if manifest.retouch else None,
+        **{name: build_helper(name, under(f"{name}.", tensors)) for name in helpers},
     )

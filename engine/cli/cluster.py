@@ -9,6 +9,7 @@ from typing import Any
 
 from engine.backends import CPU_BACKENDS
 from engine.bundle import bundled_models
+from engine.cli.direction import Direction
 from engine.cli.files import FileJob
 from engine.cli.outcome import Listener, Outcome
 from engine.cli.plan import Move
@@ -21,7 +22,8 @@ from engine.translator import Translator
 
 STILLS_A_TASK = 32  # enough to fill batches, and little to redo when a worker dies
 
-Job = tuple[dict[str, Any], Options, VideoSettings, PictureSettings]  # `Translator` gets the first
+# `Translator` gets the first, and `FileJob` the rest.
+Job = tuple[dict[str, Any], Options, VideoSettings, PictureSettings, Direction]
 Task = list[tuple[str, str, Any, str, int]]  # moves, as plain values
 
 

@@ -5,24 +5,29 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, nullcontext
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from threading import Event
 from typing import Any
 
 import numpy as np
 
+from engine.cli.direction import Direction
 from engine.cli.outcome import Listener, Outcome
 from engine.cli.plan import Move
-from engine.edit.pipeline import Translation
+from engine.cli.sidecars import open_sidecars
 from engine.edit.request import Options
+from engine.edit.span import Span
+from engine.edit.translation import Translation
+from engine.errors import InputError
 from engine.media.formats import PIPE, VideoSettings
 from engine.media.images import PictureSettings, Still, read_image, read_pages, write_pages
+from engine.stream import Stream
 from engine.support.atomic import atomic_output
 from engine.support.signals import patience
 from engine.support.threads import CORES, prefetch
 from engine.translator import Translator
 
-STILLS_AHEAD = 4
+STILLS_AHEAD, UNDIRECTED = 4, Direction()
 MAX_CLIPS, CORES_A_CLIP = 8, 4  # one clip's decoder, compositing and encoder keep about four busy
 
 
@@ -33,9 +38,12 @@ class FileJob:
         options: Options,
         video: VideoSettings,
         pictures: PictureSettings,
+        direction: Direction = UNDIRECTED,
     ) -> None:
         self._translator, self._video, self._pictures = translator, video, pictures
-        self._options, self._stopwatch = settled(translator, options), translator.stopwatch
+        self._direction, self._stopwatch = direction, translator.stopwatch
+        person = translator.prepare(**options).select  # so that the photo is read once
+        self._options = settled(translator, options | {"select": person})
 
     def run(
         self, moves: list[Move], listener: Listener, *, side_by_side: bool = False
@@ -69,7 +77,7 @@ class FileJob:
                     unread.append(outcome)
 
         with prefetch(pictures(), STILLS_AHEAD) as inputs:
-            work = self._translator.translations(inputs, temporal=False, **self._options)
+            work = self._translations(inputs, False, self._options)
             with closing(work), prefetch(work, STILLS_AHEAD) as results:
                 while samples := list(islice(results, self._options.get("samples") or 1)):
                     wanted, still = read.popleft()
@@ -84,14 +92,19 @@ class FileJob:
             with self._stopwatch.stage("decode"):
                 pages = read_pages(move.source)
             is_animation, results = "duration" in pages[-1].header.coding, []
-            for result in self._translator.translations(
-                map(Still.for_editing, pages), temporal=is_animation, **self._options_of(move)
-            ):
+            if self._direction.span != Span() and not is_animation:
+                raise InputError("its pages have no times, for --start or --end to choose")
+            options = self._direction.timed(self._options_of(move), _timings(pages).__getitem__)
+            for result in self._translations(map(Still.for_editing, pages), is_animation, options):
                 results.append(result)
                 listener.advanced()
             self._save(move, pages, results, outcome)
         listener.told(outcome)
         return outcome
+
+    def _translations(self, pictures: Any, temporal: bool, options: Options) -> Stream[Translation]:
+        matte = bool(self._direction.matte)
+        return self._translator.translations(pictures, temporal=temporal, matte=matte, **options)
 
     def _save(
         self,
@@ -101,11 +114,12 @@ class FileJob:
         outcome: Outcome,
         side_by_side: bool = False,
     ) -> None:
-        for result in results:
-            outcome.count(result)
-        is_as_it_was = outcome.unchanged == len(pages) and move.keeps_format and not side_by_side
-        with self._stopwatch.stage("encode"):
-            if is_as_it_was and self._pictures == PictureSettings():
+        with self._stopwatch.stage("encode"), open_sidecars(self._direction) as sidecars:
+            for result, (seconds, _) in zip(results, _timings(pages), strict=True):
+                sidecars.add(result, outcome.frames, seconds)
+                outcome.count(result)
+            is_as_it_was = outcome.unchanged == len(pages) and move.keeps_format
+            if is_as_it_was and not side_by_side and self._pictures == PictureSettings():
                 with atomic_output(move.target) as partial:
                     shutil.copyfile(move.source, partial)
                 outcome.status = "copied"
@@ -122,12 +136,12 @@ class FileJob:
             return []
         from engine.cli.clips import Clip
 
-        stop = Event()
+        stop, direction = Event(), self._direction
         clips = [
-            Clip(self._translator, self._options_of(move), self._video, move, listener, stop)
-            for move in moves
+            Clip(self._translator, self._options_of(m), self._video, m, direction, listener, stop)
+            for m in moves
         ]
-        is_recording = self._video.live and moves[0].target != PIPE
+        is_recording = direction.source or (self._video.live and moves[0].target != PIPE)
         if is_recording or (at_once := min(len(moves), MAX_CLIPS, CORES // CORES_A_CLIP)) < 2:
             with patience(stop) if is_recording else nullcontext():
                 return [clip.run() for clip in clips if not stop.is_set()]
@@ -144,9 +158,16 @@ class FileJob:
         return self._options | {"style": style, "samples": None}
 
 
+def _timings(pages: list[Still]) -> list[tuple[float, float]]:
+    """When each frame of an animation is shown, and for how long, in seconds."""
+    durations = [page.header.coding.get("duration", 0) / 1000 for page in pages]
+    return list(zip(accumulate(durations, initial=0.0), durations, strict=False))
+
+
 def settled(translator: Translator, options: Options) -> Options:
     """The options with nothing left to chance, so that every file and worker gets one style."""
     if options.get("seed") is None:
         options = options | {"seed": int(np.random.default_rng().integers(2**63))}
     request = translator.prepare(**options)
+    options = options | {"domain": request.domain, "text": None}
     return options if request.samples else options | {"style": request.style}

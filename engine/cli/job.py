@@ -2,18 +2,25 @@
 
 import argparse
 import json
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from engine.bundle import SAMPLE, Manifest, open_bundle
 from engine.cli.arguments import edit_options, engine_settings, video_settings
+from engine.cli.direction import Direction
 from engine.cli.files import FileJob, settled
 from engine.cli.outcome import Listener, Outcome
 from engine.cli.plan import DEFAULT_FOLDER, Plan, make_plan, names_a_file
 from engine.cli.progress import count_frames, progress_bar
 from engine.cli.report import Reporter, results, totals
-from engine.media.formats import VideoSettings
+from engine.cli.sidecars import check_sidecars
+from engine.edit.span import Span
+from engine.errors import UsageError
+from engine.media.formats import PIPE, VideoSettings
 from engine.media.images import PictureSettings
+from engine.media.kinds import Kind
 from engine.support.atomic import remove_leftovers
 from engine.support.console import log
 from engine.support.signals import patience
@@ -32,23 +39,36 @@ def list_model(manifest: Manifest, as_json: bool) -> None:
         print("domain: a sentence, given with --text")
     elif not manifest.groups:
         print(f"domain: a vector of {manifest.domain_dim} numbers")
+    if manifest.interprets:
+        print("or a sentence that asks for some of these, given with --text")
     for domain, caveat in manifest.caveats.items():
         print(f"note on {domain}: {caveat}")
     print(f"terms: {manifest.licence}")
 
 
 def plan_job(args: argparse.Namespace) -> Plan:
-    output = args.output
-    if not args.inputs and not names_a_file(output := output or DEFAULT_FOLDER):
+    inputs, output = [PIPE] if args.source else args.inputs, PIPE if args.sink else args.output
+    if not inputs and not names_a_file(output := output or DEFAULT_FOLDER):
         words = "".join(c if c.isalnum() else "-" for c in args.domain or args.text or "")
         output = output / f"before-after-{words[:60]}.png"
-    plan = make_plan(args.inputs or [SAMPLE], output, args.overwrite, args.samples)
-    video_settings(args).check()  # a wrong setting fails before any work
+    plan = make_plan(inputs or [SAMPLE], output, args.overwrite, args.samples)
+    if (PIPE in args.inputs and sys.stdin.isatty()) or (
+        args.output == PIPE and sys.stdout.isatty()
+    ):
+        raise UsageError("- stands for a Y4M stream, and cannot be a terminal")
+    *_, direction = file_settings(args)  # a wrong setting fails before any work
+    video_settings(args).check()
+    check_sidecars(direction, plan.moves + plan.done, args.overwrite)
+    stills = [move.source for move in plan.moves if move.kind == Kind(False, move.kind.format)]
+    if stills and direction.span != Span():
+        raise UsageError(f"--start and --end are for clips, and {stills[0]} is a still picture")
     return plan
 
 
-def file_settings(args: argparse.Namespace) -> tuple[VideoSettings, PictureSettings]:
-    return video_settings(args), PictureSettings(args.picture_quality, args.rgb)
+def file_settings(args: argparse.Namespace) -> tuple[VideoSettings, PictureSettings, Direction]:
+    span = Span(args.start, args.end, args.fade)
+    direction = Direction(span, args.tracks, args.matte, args.source, args.sink)
+    return video_settings(args), PictureSettings(args.picture_quality, args.rgb), direction
 
 
 def translate_here(plan: Plan, args: argparse.Namespace, reporter: Reporter) -> Done:
@@ -56,7 +76,7 @@ def translate_here(plan: Plan, args: argparse.Namespace, reporter: Reporter) -> 
         job = FileJob(translator, edit_options(args), *file_settings(args))
         with progress_bar(lambda: count_frames(plan.moves), "frames") as advance:
             listener = Listener(reporter.told, advance)
-            outcomes = job.run(plan.moves, listener, side_by_side=not args.inputs)
+            outcomes = job.run(plan.moves, listener, side_by_side=not (args.inputs or args.source))
     engine = {"backend": translator.backend, "precision": translator.precision}
     return outcomes, engine | {"stages": translator.stopwatch.take()}
 
@@ -72,6 +92,8 @@ def translate_on_ray(plan: Plan, args: argparse.Namespace, reporter: Reporter) -
     }
     with Translator(**settings) as local:
         options = settled(local, edit_options(args))
+    if args.select not in ("all", "largest") and not isinstance(args.select, int):
+        options["select"] = Path(args.select).absolute()  # Ray might write an embedding to disk
     job = engine_settings(args), options, *file_settings(args)
     with progress_bar(lambda: len(plan.moves), "files") as advance, patience():
         listener = Listener(reporter.told, advance)
@@ -90,7 +112,10 @@ def run(args: argparse.Namespace) -> int:
         log.info("wrote %s, on %s at %s", target, translator.backend, translator.precision)
         return 0
     start, plan, reporter = time.perf_counter(), plan_job(args), Reporter()
-    refused = [Outcome(str(path), None, "failed", error=cause) for path, cause in plan.failures]
+    refused = [
+        Outcome(str(args.source or path), None, "failed", error=cause)
+        for path, cause in plan.failures
+    ]
     for outcome in refused:
         reporter.told(outcome)
     translate = translate_on_ray if args.ray and plan.moves else translate_here

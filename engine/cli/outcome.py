@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from engine.cli.plan import Move
-from engine.edit.pipeline import Translation
+from engine.edit.translation import Translation
 from engine.errors import InputError, one_line
 from engine.media.formats import PIPE
 
@@ -18,6 +18,8 @@ class Outcome:
     frames: int = 0
     faces: int = 0
     unchanged: int = 0  # frames
+    outside: int = 0  # those of them whose strength was 0, as before --start
+    dropped: int = 0  # frames of a live source
     notes: list[str] = field(default_factory=list)  # what the output has not kept of the input
     error: str | None = None
 
@@ -33,6 +35,7 @@ class Outcome:
         self.frames += 1
         self.faces += result.faces
         self.unchanged += not result.changed
+        self.outside += not result.strength
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -45,7 +48,7 @@ class Outcome:
             self.status = "failed"
             if self.output != str(PIPE):  # whose reader has had a part
                 self.notes = []
-            self.frames = self.faces = self.unchanged = 0
+            self.frames = self.faces = self.unchanged = self.outside = 0
 
 
 @dataclass

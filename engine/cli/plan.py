@@ -1,7 +1,6 @@
 """Decides where each input goes, before any work starts."""
 
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -52,9 +51,7 @@ def make_plan(
     output = output or DEFAULT_FOLDER
     to_file = names_a_file(output)
     if PIPE in inputs and not to_file:
-        raise UsageError("a stream on stdin needs -o with a video's name, or -o -")
-    if (PIPE in inputs and sys.stdin.isatty()) or (output == PIPE and sys.stdout.isatty()):
-        raise UsageError("- stands for a Y4M stream, and cannot be a terminal")
+        raise UsageError("a stream needs -o with a video's name, or -o -")
     if to_file and (len(inputs) > 1 or inputs[0].is_dir()):
         raise UsageError(f"{output} names one file, but there are several inputs: give a folder")
     if not to_file and output.is_file():

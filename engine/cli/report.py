@@ -45,19 +45,27 @@ class Reporter:
         total, targets = totals(outcomes), [str(outcome.output) for outcome in made]
         where = f"{len(made)} files to {commonpath(targets) or '.'}" if made[1:] else targets[0]
         log.info("wrote %s (frames: %d, faces: %d) %s", where, total["frames"], total["faces"], how)
-        if total["unchanged"] and args.strength:
-            which = "" if args.select in ("all", "largest") else f" number {args.select}"
-            whole = list({o.input: None for o in made if o.unchanged == o.frames})
-            counts = total["unchanged"], total["frames"], f"; none at all in {_names(whole)}"
-            log.warning(
-                "no face%s in %d of %d frames%s", which, *counts[:2], counts[2] * bool(whole)
-            )
+        if dropped := total["dropped"]:
+            log.warning("dropped %d of %d frames, to keep up", dropped, dropped + total["frames"])
+        if args.strength:
+            _explain_unchanged(made, total, args.select)
         if total["failed"]:
             log.warning("%d failed", total["failed"])
 
 
+def _explain_unchanged(made: list[Outcome], total: dict[str, Any], select: str | int) -> None:
+    if missed := [o.input for o in made if o.outside == o.frames]:
+        log.warning("no frame lies between --start and --end in %s", _names(missed))
+    if count := total["unchanged"] - total["outside"]:
+        which = f" number {select}" if isinstance(select, int) else ""
+        which = which if which or select in ("all", "largest") else f" surely that of {select}"
+        whole = list({o.input: None for o in made if o.outside < o.unchanged == o.frames})
+        where = f"; none at all in {_names(whole)}" * bool(whole)
+        log.warning("no face%s in %d of %d frames%s", which, count, total["frames"], where)
+
+
 def totals(outcomes: list[Outcome]) -> dict[str, Any]:
-    counts = "frames", "faces", "unchanged"
+    counts = "frames", "faces", "unchanged", "outside", "dropped"
     return {name: sum(getattr(outcome, name) for outcome in outcomes) for name in counts} | {
         "files": sum(outcome.is_made for outcome in outcomes),
         "failed": sum(outcome.error is not None for outcome in outcomes),

@@ -21,9 +21,17 @@ class Sample(NamedTuple):
 
 
 class Frame(NamedTuple):
+    number: int  # in its source, from 0
     request: Request
+    strength: float
     samples: list[Sample]  # one, unless several styles were asked for
     given: Given | None
+    original: Picture | None  # a copy that stays unedited, if a matte is wanted
+
+    @property
+    def is_idle(self) -> bool:
+        """It passes through unseen. At a constant strength of 0, faces are still tracked."""
+        return not self.strength and callable(self.request.strength)
 
 
 def read_frames(
@@ -33,6 +41,7 @@ def read_frames(
     layout: FaceLayout | None,
     pixel_aspect: float,
     stopwatch: Stopwatch,
+    keeps_originals: bool,
 ) -> Iterator[Frame]:
     """Each takes the request of the moment, and is copied at once: its source may reuse it."""
     faces = current_request().faces
@@ -48,11 +57,12 @@ def read_frames(
                 )
                 for sample in range(request.samples or 1)
             ]
+            original = open_picture(image, pixels, pixel_aspect) if keeps_originals else None
         if entries is not None and layout:
             if (entry := next(entries, None)) is None:
                 raise UsageError("faces needs an entry for every picture; [] stands for none")
             given = given_placements(entry, samples[0].picture.size, layout)
-        yield Frame(request, samples, given)
+        yield Frame(index, request, request.strength_of(index), samples, given, original)
 
 
 def batches(
@@ -84,7 +94,7 @@ def batches(
 def _kind(frame: Frame) -> object:
     """What the frames of a batch have in common."""
     picture, request = frame.samples[0].picture, frame.request
-    kind = picture.on_host, picture.colours, len(picture.planes)
+    kind = picture.on_host, picture.colours, len(picture.planes), frame.is_idle
     if request.region == "faces":
         return kind
     return (

@@ -58,7 +58,7 @@ class Editor:
         with self._stage("crop"):  # all of them, before any picture is changed
             matrices, images = self._take(batch, patches)
         checks = []
-        for part, turn in parts_of(images, turns, GENERATOR):
+        for part, turn in parts_of(images, len(patches), turns, GENERATOR):
             checks += self._edit_part(batch, patches[part], matrices[part], images[part], turn)
         return checks
 
@@ -98,7 +98,8 @@ class Editor:
         if histories:
             with turn(OBSERVE), self._stage("smooth"):
                 purposes = [(patch.request, task, width, height) for patch in patches]
-                smoother = Smoother(pixels, histories, purposes, tone.show(maps) if tone else maps)
+                seen, amounts = tone.show(maps) if tone else maps, [p.strength for p in patches]
+                smoother = Smoother(pixels, histories, purposes, amounts, seen)
                 vectors = {name: smoother.vectors(name, rows) for name, rows in vectors.items()}
         outputs = run(task, inputs | self._conditions(patches, **vectors))
         layers = {name: values[:, :height, :width] for name, values in outputs.items()}
@@ -113,7 +114,7 @@ class Editor:
         if is_face and self._retoucher:
             asked = {"amounts": self._table([patch.domain for patch in patches])}
             bounds = self._networks.run(Task.BOUNDS, inputs | asked)["bounds"]
-        strengths = self._column([patch.request.strength for patch in patches])
+        strengths = self._column([patch.strength for patch in patches])
         with turn(SMOOTH) if smoother else nullcontext(), self._stage("smooth"):
             smooth = smoother.maps if smoother else lambda _, values: values
             change = measure(
@@ -145,8 +146,8 @@ class Editor:
         return given + self._table(keeps)[:, None] * encode() if any(keeps) else given
 
     def _readings(self, batch: Batch, patches: Sequence[Patch], images: Tensor) -> Tensor:
-        if readings := [patch.face.reading for patch in patches if patch.face]:
-            return self._table(readings)
+        if faces := [patch.face for patch in patches if patch.face]:
+            return self._networks.readings(faces)
         side = self._manifest.size
         if images.shape[1:3] != (side, side):  # a whole frame is taken to be an aligned face
             middle = Placement.filling(batch.pictures[0].size).matrix(side)

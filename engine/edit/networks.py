@@ -9,9 +9,10 @@ from engine.backends.base import Backend
 from engine.bundle.tasks import Task
 from engine.edit.sharing import SharedBatches, Tensors
 from engine.errors import BackendError
+from engine.faces.finder import Face
 from engine.faces.tone import normalise
 from engine.pixels.protocol import Pixels, Tensor
-from engine.support.arrays import Arrays
+from engine.support.arrays import Array, Arrays
 from engine.support.stopwatch import Stopwatch
 
 
@@ -41,6 +42,15 @@ class Networks:
             table = self._checked(self._pixels.download(columns)()).T
         ends = np.cumsum([values.shape[1] for values in outputs.values()])
         return dict(zip(outputs, np.hsplit(table, ends[:-1]), strict=True))
+
+    def readings(self, faces: list[Face]) -> Tensor:
+        """What the reader saw in them, back on the device."""
+        return self._pixels.upload(np.array([face.reading for face in faces], np.float32))
+
+    def recognise(self, faces: Tensor) -> Array:
+        embeddings = self.run(Task.RECOGNISE, {"image": faces})["embedding"]
+        with self._stopwatch.stage("networks"):
+            return np.array(self._checked(self._pixels.download(embeddings)()))
 
     def check(self, *outputs: Tensor) -> Callable[[], object]:
         """A function that raises if a value is not finite. Only that waits for the device."""

@@ -27,20 +27,22 @@ class Patch:
     request: Request
     domain: Array
     style: Array | None  # None to keep the picture's own
+    strength: float  # of this frame; above 0
     histories: Histories | None  # None outside a clip
     face: Face | None = None  # None for a whole frame
     weight: float = 1.0
 
 
-def parts_of(images: Tensor, turns: Turns, stage: str) -> Iterator[tuple[slice, Turn]]:
+def parts_of(images: Tensor, rows: int, turns: Turns, stage: str) -> Iterator[tuple[slice, Turn]]:
     """As many rows as are edited at once, and how they take the stage's turns."""
 
     def turn(step: str, again: bool) -> AbstractContextManager[None]:
         return turns.take(f"{stage} {step}", again=again)
 
-    count = max(1, PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
-    for start in range(0, len(images), count):
-        yield slice(start, start + count), partial(turn, again=start + count < len(images))
+    count = 1 if rows == 1 else max(1, PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
+    for start in range(0, rows, count):
+        again = start + count < rows
+        yield slice(start, start + count if again else None), partial(turn, again=again)
 
 
 def steps_of(stages: Sequence[str]) -> list[str]:

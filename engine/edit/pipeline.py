@@ -1,32 +1,46 @@
 """The one way through the engine: batch, locate faces, edit, and hand back in order."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterable, Sequence
+import logging
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from engine.edit.batching import Frame, batches, read_frames
 from engine.edit.editor import STEPS, Editor
-from engine.edit.patch import Patch
+from engine.edit.patch import Check, Patch
 from engine.edit.request import Request
 from engine.edit.smoothing import Histories, History
-from engine.faces.finder import FaceModel, Finder
+from engine.edit.translation import Translation
+from engine.faces.finder import Face, FaceModel, Finder
 from engine.faces.locate import Locator
 from engine.faces.track import Sighting, Track
+from engine.pixels.matte import matte_of
 from engine.pixels.protocol import Batch, Pixels
+from engine.support.backlog import Backlog
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Turns, Workers
 
+log = logging.getLogger(__name__)
+
 LOCATE = "locate"
 
+Located = Sequence[Sequence[Sighting | None]]  # for each frame; None stands for the whole of it
+Done = tuple[list[list[Face]], set[int], list[Check]]  # each frame's faces, and the changed rows
 
-class Translation(NamedTuple):
-    picture: Any  # of the kind that was given
-    faces: int  # how many were edited
-    changed: bool  # False when there was nothing to edit, and the picture is the input's copy
+
+@dataclass(frozen=True)
+class Reading:
+    """How a call's pictures are taken, which cannot change as it goes."""
+
+    temporal: bool = False
+    live: bool = False
+    max_delay: float | None = None  # seconds; with none, every frame is edited
+    pixel_aspect: float = 1.0
+    matte: bool = False
 
 
 @dataclass
@@ -40,10 +54,10 @@ class Pipeline:
     request: Request  # may be replaced at any time; each frame takes it as it is read
     batch: int
     ahead: int  # how many batches may be under way behind the one that is due
-    temporal: bool
-    pixel_aspect: float = 1.0
+    reading: Reading
 
     def __post_init__(self) -> None:
+        self.temporal, self.dropped = self.reading.temporal, 0
         self._locator = Locator(self.temporal)
         # By sample. A face's smoothing is forgotten with its track.
         self._scene: dict[int, Histories] = {}
@@ -51,10 +65,20 @@ class Pipeline:
 
     def run(self, images: Iterable[object]) -> Generator[Translation, None, None]:
         """The source is read in the caller's thread. Each batch is edited in a thread of ours."""
-        layout = self.face_model.layout if self.face_model else None
-        frames = read_frames(
-            images, lambda: self.request, self.pixels, layout, self.pixel_aspect, self.stopwatch
-        )
+        layout, reading = self.face_model.layout if self.face_model else None, self.reading
+        how = layout, reading.pixel_aspect, self.stopwatch, reading.matte
+        frames = read_frames(images, lambda: self.request, self.pixels, *how)
+        if reading.max_delay is None:
+            yield from self._run(frames)
+            return
+        with closing(Backlog(frames, reading.max_delay)) as backlog:
+            for translation in self._run(backlog):
+                if backlog.dropped and not self.dropped:
+                    log.warning("frames are being dropped, to keep up with the source")
+                self.dropped = backlog.dropped
+                yield translation
+
+    def _run(self, frames: Iterable[Frame]) -> Iterator[Translation]:
         failures: list[Exception] = []
         pending: deque[Future[list[Translation]]] = deque()
         steps, turns = (LOCATE, *STEPS) if self.temporal else (), None
@@ -78,41 +102,61 @@ class Pipeline:
         pictures = [sample.picture for frame in frames for sample in frame.samples]
         try:
             with self.pixels.active():
+                work = self._pass_through if frames[0].is_idle else self._edit
+                found, changed, checks = work(frames, turns, workers)
+                with self.stopwatch.stage("composite"):
+                    mattes = [
+                        frame.original and matte_of(frame.original, sample.picture)
+                        for frame in frames
+                        for sample in frame.samples
+                    ]
                 with self.stopwatch.stage("transfer"):
-                    batch = self.pixels.load(pictures, workers)
-                patches = self._patches(frames, batch, turns, workers)
-                checks = self.editor.edit(batch, patches, turns) if patches else []
-                with self.stopwatch.stage("transfer"):
-                    batch.finish()
+                    if self.reading.matte:
+                        self.pixels.mark()()
                     results = [picture.result() for picture in pictures]
         finally:
             turns.finish()
         for check in checks:
             check()
-        counts = Counter(patch.row for patch in patches)
+        owners = [pair for pair in zip(frames, found, strict=True) for _ in pair[0].samples]
         return [
-            Translation(result, counts[row] if self.face_model else 0, row in counts)
-            for row, result in enumerate(results)
+            Translation.of(results[row], row in changed, faces, frame, mattes[row])
+            for row, (frame, faces) in enumerate(owners)
         ]
 
-    def _patches(
-        self, frames: list[Frame], batch: Batch, turns: Turns, workers: Workers
-    ) -> list[Patch]:
-        """Faces are located once for all of a frame's samples."""
-        samples, runs = len(frames[0].samples), defaultdict(list)
+    def _pass_through(self, frames: list[Frame], turns: Turns, _: Workers) -> Done:
+        with turns.take(LOCATE):
+            self._locator.interrupt()
+            self._scene.clear()
+        return [[] for _ in frames], set(), []
+
+    def _edit(self, frames: list[Frame], turns: Turns, workers: Workers) -> Done:
+        with self.stopwatch.stage("transfer"):
+            batch = self.pixels.load([s.picture for f in frames for s in f.samples], workers)
         with self.stopwatch.stage("track"):
             finder = self._finder(frames, batch, workers)
         with turns.take(LOCATE), self.stopwatch.stage("track"):
-            for number, sightings in enumerate(self._locate(frames, finder)):
-                request, edits, _ = frames[number]
-                for sighting, sample in product(sightings, range(samples)):
-                    face, weight = (sighting.face, sighting.weight) if sighting else (None, 1.0)
-                    history, (_, domain, style) = self._history(sighting, sample), edits[sample]
-                    if request.strength and weight:
-                        row = number * samples + sample
-                        runs[id(history)].append(
-                            Patch(row, request, domain, style, history, face, weight)
-                        )
+            located = self._locate(frames, finder)
+            patches = self._patches(frames, located)
+        checks = self.editor.edit(batch, patches, turns) if patches else []
+        with self.stopwatch.stage("transfer"):
+            batch.finish()
+        found = [
+            [replace(s.face, edited=bool(frame.strength and s.weight)) for s in sightings if s]
+            for frame, sightings in zip(frames, located, strict=True)
+        ]
+        return found, {patch.row for patch in patches}, checks
+
+    def _patches(self, frames: list[Frame], located: Located) -> list[Patch]:
+        """Faces are located once for all of a frame's samples."""
+        samples, runs = len(frames[0].samples), defaultdict(list)
+        for place, (frame, sightings) in enumerate(zip(frames, located, strict=True)):
+            for sighting, sample in product(sightings, range(samples)):
+                face, weight = (sighting.face, sighting.weight) if sighting else (None, 1.0)
+                if frame.strength and weight:
+                    history, row = self._history(sighting, sample), place * samples + sample
+                    asked = frame.request, *frame.samples[sample][1:], frame.strength
+                    runs[id(history)].append(Patch(row, *asked, history, face, weight))
         return [patch for run in runs.values() for patch in run]
 
     def _finder(self, frames: list[Frame], batch: Batch, workers: Workers) -> Finder | None:
@@ -124,10 +168,7 @@ class Pipeline:
             _ = finder.thumbnails  # while the batch before this one has the tracker
         return finder
 
-    def _locate(
-        self, frames: list[Frame], finder: Finder | None
-    ) -> Sequence[Sequence[Sighting | None]]:
-        """None stands for the whole frame."""
+    def _locate(self, frames: list[Frame], finder: Finder | None) -> Located:
         if not finder:
             return [[None]] * len(frames)
         given = [frame.given for frame in frames if frame.given is not None]

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from PIL import Image
 
 from engine.bundle import Manifest
 from engine.edit.domains import Domain, DomainLike, as_vectors, parse_domain
+from engine.edit.intake import is_video_frame
 from engine.errors import InputError, UsageError, one_line
+from engine.faces.choose import Person, Selection
 from engine.media.images import read_image
 from engine.pixels.picture import Surface
 from engine.support.arrays import Array
@@ -20,20 +22,30 @@ MAX_STRENGTH, MAX_SAMPLES = 2, 100
 DEFAULT_MAX_SIZE = 1024
 MAX_SIZES = 16, 4096  # the paper's network holds four gigabytes a layer at the largest
 
-EncodeStyle = Callable[[object, str, int], Array]  # from a picture, the region and max_size
+LEAST_STRENGTH = 1e-3  # a frame's smaller one changes nothing that can be seen, and counts as 0
+
+Strength = float | Callable[[int], float]  # of every frame, or by the frame's number
+
+
+class Encoders(NamedTuple):
+    """The networks that turn a user's examples and words into what a request holds."""
+
+    style: Callable[[object, str, int], Array]  # from a picture, the region and max_size
+    person: Callable[[object], Person]
+    interpret: Callable[[str], str]
 
 
 class Options(TypedDict, total=False):
     """docs/usage.md describes each."""
 
-    domain: DomainLike | None
+    domain: DomainLike | Domain | None
     text: str | None
     style: str | Path | Image.Image | Array | Sequence[float] | None
     seed: int | None
     samples: int | None
-    strength: float
+    strength: Strength | Sequence[float] | Array
     region: Literal["faces", "frame"] | None
-    select: str | int
+    select: Selection | Path | Image.Image | Array
     faces: Iterable[Any] | None
     max_size: int | None
 
@@ -42,10 +54,10 @@ class Options(TypedDict, total=False):
 class Request:
     domain: Domain
     style: Array | None  # one vector, one a picture or a sample, or None to keep each picture's own
-    strength: float
+    strength: Strength
     region: str
     faces: Iterable[Any] | None  # one entry a picture
-    select: str | int = "all"
+    select: Selection = "all"
     samples: int | None = None
     max_size: int = DEFAULT_MAX_SIZE
 
@@ -56,11 +68,26 @@ class Request:
         row = sample if self.samples else index
         return None if self.style is None else _row("style", self.style, row)
 
+    def strength_of(self, index: int) -> float:
+        if not callable(self.strength):
+            return self.strength
+        strength = _checked_strength(self.strength(index), f" for frame {index}")
+        return strength if strength >= LEAST_STRENGTH else 0.0
+
     def check_count(self, pictures: int) -> None:
+        if isinstance(self.strength, _Strengths) and len(self.strength) != pictures:
+            raise UsageError(f"{len(self.strength)} strengths for {pictures} pictures")
         styles = None if self.samples else self.style
         for name, vectors in (("domain", self.domain.asked), ("style", styles)):
             if vectors is not None and vectors.ndim == 2 and len(vectors) not in (1, pictures):
                 raise UsageError(f"{len(vectors)} {name} vectors for {pictures} pictures")
+
+
+class _Strengths(list[float]):
+    def __call__(self, index: int) -> float:
+        if index >= len(self):
+            raise UsageError(f"there are more pictures than the {len(self)} strengths")
+        return self[index]
 
 
 def _row(name: str, vectors: Array, index: int) -> Array:
@@ -72,25 +99,21 @@ def _row(name: str, vectors: Array, index: int) -> Array:
     return row
 
 
-def parse_request(options: Options, manifest: Manifest, encode_style: EncodeStyle) -> Request:
+def parse_request(options: Options, manifest: Manifest, encoders: Encoders) -> Request:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise UsageError(f"unknown option {min(unknown)}: use {', '.join(Options.__annotations__)}")
-    strength = options.get("strength", 1.0)
-    if not isinstance(strength, Real) or not 0 <= strength <= MAX_STRENGTH:
-        raise UsageError(f"strength must be from 0 to {MAX_STRENGTH}, not {strength!r}")
-    region, select = _parse_region(options, manifest), options.get("select", "all")
-    if select not in ("all", "largest") and not (isinstance(select, Integral) and select >= 1):
-        raise UsageError(f"select must be all, largest or a face's number from 1, not {select!r}")
+    strength = _parse_strength(options.get("strength", 1.0))
+    region = _parse_region(options, manifest)
     samples = whole_number("samples", options.get("samples"), 1, MAX_SAMPLES)
     own_size = manifest.frame.size if manifest.frame else DEFAULT_MAX_SIZE
     max_size = whole_number("max_size", options.get("max_size"), *MAX_SIZES) or own_size
     return Request(
-        _parse_target(options, manifest),
-        _parse_style(options, manifest.style_dim, lambda x: encode_style(x, region, max_size)),
-        float(strength),
+        _parse_target(options, manifest, encoders),
+        _parse_style(options, manifest.style_dim, lambda x: encoders.style(x, region, max_size)),
+        strength,
         region,
         options.get("faces"),
-        select,
+        _parse_select(options.get("select", "all"), encoders.person),
         samples,
         max_size,
     )
@@ -102,10 +125,50 @@ def whole_number(name: str, value: int | None, least: int, most: int) -> int | N
     return value
 
 
-def _parse_target(options: Options, manifest: Manifest) -> Domain:
+def _parse_strength(strength: Any) -> Strength:
+    if callable(strength):
+        return strength
+    strength = strength.tolist() if hasattr(strength, "tolist") else strength
+    if isinstance(strength, list | tuple):
+        return _Strengths(map(_checked_strength, strength))
+    return _checked_strength(strength)
+
+
+def _checked_strength(strength: Any, where: str = "") -> float:
+    if not isinstance(strength, Real | np.bool_) or not 0 <= float(strength) <= MAX_STRENGTH:
+        raise UsageError(f"strength must be from 0 to {MAX_STRENGTH}, not {strength!r}{where}")
+    return float(strength)
+
+
+def _parse_select(select: Any, encode: Callable[[object], Person]) -> Selection:
+    if _is_picture(select):
+        return encode(select)
+    if isinstance(select, Person) or (isinstance(select, str) and select in ("all", "largest")):
+        return select
+    if isinstance(select, Integral) and int(select) >= 1:
+        return int(select)
+    if not (isinstance(select, str | Path) and Path(select).exists()):
+        raise UsageError(
+            "select must be all, largest, a face's number from 1 or a photo of a person,"
+            f" not {str(select)!r}"
+        )
+    try:
+        return encode(read_image(Path(select)).for_editing())
+    except (InputError, OSError) as error:
+        raise InputError(f"cannot select by {select}: {one_line(error)}") from error
+
+
+def _is_picture(value: object) -> bool:
+    is_array = getattr(value, "ndim", 0) == 3
+    return is_array or isinstance(value, Image.Image | Surface) or is_video_frame(value)
+
+
+def _parse_target(options: Options, manifest: Manifest, encoders: Encoders) -> Domain:
     domain, text = options.get("domain"), options.get("text")
     if domain is not None and text is not None:
         raise UsageError("give a domain or a text, not both")
+    if text is not None and manifest.interprets:
+        return parse_domain(encoders.interpret(text), manifest)
     if text is not None:
         from engine.edit.text import parse_text
 
@@ -113,7 +176,7 @@ def _parse_target(options: Options, manifest: Manifest) -> Domain:
     if domain is None:
         wanted = "a text" if manifest.text else ", ".join(manifest.domains) or "raw vectors"
         raise UsageError(f"give a domain: this model takes {wanted}")
-    return parse_domain(domain, manifest)
+    return domain if isinstance(domain, Domain) else parse_domain(domain, manifest)
 
 
 def _parse_region(options: Options, manifest: Manifest) -> str:
@@ -122,8 +185,8 @@ def _parse_region(options: Options, manifest: Manifest) -> str:
         raise UsageError(f"unknown region {region!r}: use faces or frame")
     if region == "faces" and not manifest.face:
         raise UsageError("this is not a face model: use the region frame")
-    chooses_faces = options.get("faces") is not None or options.get("select", "all") != "all"
-    if region == "frame" and chooses_faces:
+    takes_all = isinstance(select := options.get("select", "all"), str) and select == "all"
+    if region == "frame" and (options.get("faces") is not None or not takes_all):
         raise UsageError("faces were given or selected, but the region is frame")
     return region
 
@@ -148,10 +211,4 @@ def _parse_style(options: Options, size: int, encode: Callable[[object], Array])
             raise InputError(
                 f"style {style} is not keep, random or a usable picture: {one_line(error)}"
             ) from error
-    if (
-        isinstance(style, Image.Image)
-        or getattr(style, "ndim", 0) == 3
-        or isinstance(style, Surface)
-    ):
-        return encode(style)
-    return as_vectors("style", style, size)
+    return encode(style) if _is_picture(style) else as_vectors("style", style, size)

@@ -68,7 +68,7 @@ class Retoucher:
             matrices = [placement.view_matrix(view) for placement in placements]
             images = batch.crop(rows, matrices, view.size)
         checks, guides = [], []
-        for part, turn in parts_of(images, turns, task.name):
+        for part, turn in parts_of(images, len(patches), turns, task.name):
             with self._stage("crop"):
                 tone = measure_tone(pixels, crops[part])
             given = {} if guide is None else {"guide": guide[part]}
@@ -79,7 +79,8 @@ class Retoucher:
                 batch.composite(rows[part], matrices[part], overlay, whole=False)
         large = [n for n, p in enumerate(placements) if abs(p.span) >= self._layout.detail_from]
         if guides and large:
-            guide = pixels.concatenate(guides)[pixels.upload(np.array(large))]
+            guide = pixels.concatenate(guides)
+            guide = guide[pixels.upload(np.array(large))] if len(large) < len(patches) else guide
             checks += self._run(Task.DETAIL, batch, [patches[n] for n in large], turns, guide)
         return checks
 
@@ -94,11 +95,12 @@ class Retoucher:
     ) -> tuple[Tensors, Overlay]:
         pixels, smoother = self._pixels, None
         maps = pixels.to_maps(images)
-        reading = self._table([_face(patch).reading for patch in patches])
+        reading = self._networks.readings([_face(patch) for patch in patches])
         if histories := [p.histories[task.name] for p in patches if p.histories is not None]:
             with turn(OBSERVE), self._stage("smooth"):
                 purposes = [patch.request for patch in patches]
-                smoother = Smoother(pixels, histories, purposes, tone.show(maps) if tone else maps)
+                seen, amounts = tone.show(maps) if tone else maps, [p.strength for p in patches]
+                smoother = Smoother(pixels, histories, purposes, amounts, seen)
                 reading = smoother.vectors("reading", reading)
         inputs = {"image": shown_in(pixels, images, tone)} | given
         outputs = self._networks.run(task, inputs | self._conditions(task, patches, reading))
@@ -112,7 +114,7 @@ class Retoucher:
     def _conditions(self, task: Task, patches: Sequence[Patch], reading: Tensor) -> Tensors:
         if task is Task.DETAIL:
             return {}
-        amounts = self._table([p.domain * p.request.strength * p.weight for p in patches])
+        amounts = self._table([p.domain * p.strength * p.weight for p in patches])
         if task is not Task.DYE:
             return {"amounts": amounts, "present": reading}
         usual = np.zeros(self._manifest.style_dim)

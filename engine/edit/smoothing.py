@@ -15,6 +15,7 @@ from engine.pixels.protocol import Pixels, Tensor
 NOISE_LEVELS, MOTION_LEVELS = 4.0, 24.0  # of local difference: not followed, and followed at once
 SLOWEST_RATE = 0.08
 VECTOR_RATE = 0.1
+FADE_RATE = 4.0  # for a relative change of strength, which also changes a smile's shape
 CUT_SHARE = 0.6  # when this much of the picture moves at once, it is another picture
 COARSE = 4  # motion is judged on blocks of this side
 
@@ -24,6 +25,7 @@ class History:
 
     def __init__(self) -> None:
         self.purpose: object = None
+        self.strength = 1.0
         self.last: dict[str, Tensor] = {}
 
 
@@ -37,13 +39,20 @@ class Smoother:
     """
 
     def __init__(
-        self, pixels: Pixels, histories: Sequence[History], purposes: Sequence[object], maps: Tensor
+        self,
+        pixels: Pixels,
+        histories: Sequence[History],
+        purposes: Sequence[object],
+        strengths: Sequence[float],
+        maps: Tensor,
     ) -> None:
         """A row whose purpose is not that of the row before it starts afresh."""
-        self._pixels, fresh = pixels, []
-        for history, purpose in zip(histories, purposes, strict=True):
+        self._pixels, fresh, fading = pixels, [], []
+        for history, purpose, strength in zip(histories, purposes, strengths, strict=True):
             fresh.append(purpose != history.purpose)
-            history.purpose = purpose
+            fading.append(FADE_RATE * abs(1 - history.strength / strength))
+            history.purpose, history.strength = purpose, strength
+        self._strengths = None if set(strengths) == {1} else self._column(strengths)
         runs = [(history, len(list(rows))) for history, rows in groupby(histories)]
         ends = pairwise(accumulate((count for _, count in runs), initial=0))
         self._runs = [(history, slice(*end)) for (history, _), end in zip(runs, ends, strict=True)]
@@ -58,7 +67,8 @@ class Smoother:
         rates, _ = self._rates(blocks, self._previous("blocks", blocks))
         followed = self._scan("followed", blocks, self._led(rates))
         rates, restarts = self._rates(blocks, self._previous("reference", followed))
-        self._map_rates = pixels.resize(self._led(rates), (width, height))
+        map_rates = (rates + self._column(fading)).clip(0, 1) if any(fading) else rates
+        self._map_rates = pixels.resize(self._led(map_rates), (width, height))
         self._vector_rates = self._led(
             (0 * rates[:, 0, 0, :1] + VECTOR_RATE + restarts[:, 0, 0]).clip(0, 1)
         )
@@ -67,7 +77,13 @@ class Smoother:
         return self._scan(name, values, self._vector_rates)
 
     def maps(self, name: str, values: Tensor) -> Tensor:
-        return self._scan(name, values, self._map_rates)
+        """Each is smoothed as at a strength of 1, so that a change of strength is not delayed."""
+        if self._strengths is None:
+            return self._scan(name, values, self._map_rates)
+        return self._strengths * self._scan(name, values / self._strengths, self._map_rates)
+
+    def _column(self, numbers: Sequence[float]) -> Tensor:
+        return self._pixels.upload(np.array(numbers, np.float32).reshape(-1, 1, 1, 1))
 
     def _rates(self, blocks: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
         """How fast each block's edit should follow, and which rows start afresh."""

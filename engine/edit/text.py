@@ -1,5 +1,6 @@
-"""Turns a sentence into a domain vector, for models that were trained on captions."""
+"""Turns a sentence into a domain vector, by a model's projection or by its interpreter."""
 
+import logging
 from functools import cache
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 
 from dmit_core.text import ENCODER, MAX_TOKENS, pool
 from engine.backends.libraries import openvino_core
-from engine.bundle import Manifest
+from engine.bundle import Bundle, Manifest
 from engine.edit.domains import Domain
 from engine.errors import BundleError, UsageError
 from engine.support.arrays import Array
 from engine.support.hub import DownloadError, fetch
 
+log = logging.getLogger(__name__)
+
+ASKED = 0.5  # the probability above which a sentence asks for a domain
 # The encoder's ONNX build. A bundle names its encoder, and never says what to download.
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 NETWORK = "onnx/model.onnx", "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
@@ -23,17 +27,39 @@ def parse_text(text: str, manifest: Manifest) -> Domain:
     if manifest.text is None:
         choices = ", ".join(manifest.domains) or f"{manifest.domain_dim} numbers"
         raise UsageError(f"this model was not trained on text: give a domain ({choices})")
-    if not isinstance(text, str) or not any(character.isalnum() for character in text):
-        raise UsageError(f"text must be a sentence, not {text!r}")
     if manifest.text.encoder != ENCODER:
         raise BundleError(f"the model needs {manifest.text.encoder!r}; this release has {ENCODER}")
-    embedding = embed(text)
+    embedding = pool(_encode(text))
     if len(embedding) != len(manifest.text.mean):
         raise BundleError("the model is damaged: its text projection does not fit the encoder")
     return Domain(manifest.text.domains(embedding), np.zeros(manifest.domain_dim, np.float32))
 
 
-def embed(text: str) -> Array:
+class Interpreter:
+    """Finds the domains that a sentence asks for, in a model whose domains have names."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        from engine.bundle.graphs import interpreter_graph
+
+        graph = openvino_core().read_model(interpreter_graph(bundle).SerializeToString())
+        self._network, self._domains = _compiled(graph), bundle.manifest.domains
+
+    def __call__(self, text: str) -> str:
+        (chances,) = self._network.create_infer_request().infer([_encode(text)[None]])[0]
+        names = ",".join(np.compress(chances > ASKED, self._domains))
+        if not names:
+            raise UsageError(
+                f"{text!r} asks for nothing that this model can do: it has"
+                f" {', '.join(self._domains)}"
+            )
+        log.info("understood %r as %s", text, names)
+        return names
+
+
+def _encode(text: str) -> Array:
+    """A row for each of the sentence's tokens."""
+    if not isinstance(text, str) or not any(character.isalnum() for character in text):
+        raise UsageError(f"text must be a sentence, not {text!r}")
     tokenizer, network = _open_encoder()
     try:
         ids = np.array([tokenizer.encode(text).ids], np.int64)
@@ -42,7 +68,7 @@ def embed(text: str) -> Array:
     if ids.size > MAX_TOKENS:
         raise UsageError(f"the text has {ids.size} tokens; the limit is {MAX_TOKENS}")
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-    return pool(network.create_infer_request().infer(inputs)[0][0])
+    return network.create_infer_request().infer(inputs)[0][0]
 
 
 @cache
@@ -58,5 +84,8 @@ def _open_encoder() -> tuple[Any, Any]:
     tokenizer = Tokenizer.from_file(str(vocabulary))
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    core = openvino_core()
-    return tokenizer, core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return tokenizer, _compiled(graph)
+
+
+def _compiled(graph: object) -> Any:
+    return openvino_core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})

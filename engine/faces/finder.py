@@ -1,13 +1,13 @@
 """Finds and aligns the faces in one batch of pictures, with one reader call for each look."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.bundle import FaceLayout
+from engine.bundle import FaceLayout, Recognition
 from engine.faces.detect import EVERYWHERE, PREVIEW_SIDE, Detector, Part, Proposal
 from engine.faces.given import Given
 from engine.faces.placement import Placement
@@ -30,6 +30,19 @@ class Face:
     reading: Array  # the probability of each domain
     score: float  # that it is a face at all
     turn: float  # how far the nose is off the face's middle, over the eyes' height above the mouth
+    layout: FaceLayout = field(repr=False)
+    id: int = 0  # from 1: of its track in a clip, and from the left in a lone picture
+    edited: bool = False
+
+    @property
+    def box(self) -> Array:
+        """x, y, width and height, in the pixels of the picture as it is shown."""
+        return self.placement.box(self.layout)
+
+    @property
+    def landmarks(self) -> Array:
+        """(5, 2): where the alignment puts the eyes, the nose and the corners of the mouth."""
+        return self.placement.landmarks(self.layout)
 
 
 class FaceModel(NamedTuple):
@@ -37,6 +50,8 @@ class FaceModel(NamedTuple):
     size: int  # of a crop
     read: Callable[[Tensor], Arrays]  # the reader, from a device's images to the host's arrays
     detector: Callable[[], Detector]  # which may have to be downloaded first
+    recognition: Recognition | None
+    recognise: Callable[[Tensor], Array]  # the recogniser, likewise
 
 
 class Spot(NamedTuple):
@@ -81,9 +96,19 @@ class Finder:
         seen = self.model.read(crops)
         outputs = seen["pose"].tolist(), seen["present"].copy(), seen["face"][:, 0].tolist()
         return [
-            Face(spot.placement.corrected(pose), reading, score, pose[4])
+            Face(spot.placement.corrected(pose), reading, score, pose[4], self.model.layout)
             for spot, pose, reading, score in zip(spots, *outputs, strict=True)
         ]
+
+    def embeddings(self, spots: Sequence[Spot]) -> list[Array]:
+        """Who is at each spot, as a unit vector."""
+        if not (spots and self.model.recognition):
+            return []
+        view = self.model.recognition.view
+        with self.stopwatch.stage("crop"):
+            matrices = [spot.placement.view_matrix(view) for spot in spots]
+            crops = self.batch.crop([self.rows[s.frame] for s in spots], matrices, view.size)
+        return list(self.model.recognise(crops))
 
     def align(
         self, spots: Sequence[Spot], needs_more: Callable[[int, Face], bool] = lambda *_: True
@@ -174,6 +199,12 @@ def _bears_out(face: Face, proposal: Proposal) -> bool:
     if proposal.confident:
         return face.score >= LIKELY_SCORE
     return face.score >= SURE_SCORE and face.placement.distance(proposal.placement) <= SURE_DRIFT
+
+
+def from_the_left(faces: Iterable[Face]) -> list[Face]:
+    """Numbered in that order."""
+    ordered = sorted(faces, key=lambda face: face.placement.centre.real)
+    return [replace(face, id=number) for number, face in enumerate(ordered, 1)]
 
 
 def is_new(placement: Placement, known: Sequence[Placement]) -> bool:

@@ -1,24 +1,30 @@
-"""Gives, batch by batch, the faces that a call should edit."""
+"""Gives, batch by batch, the faces in a call's pictures, and how much of the edit each gets."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
 
-from engine.faces.finder import Finder, Search
+from engine.faces.choose import Chooser, Selection
+from engine.faces.finder import Finder, Search, from_the_left
 from engine.faces.given import Given
 from engine.faces.track import Sighting, Track, Tracker
-
-CLEARLY_LARGER = 1.25  # two faces of nearly one size must not take turns
 
 
 class Locator:
     def __init__(self, temporal: bool) -> None:
         self._tracker = Tracker() if temporal else None
-        self._choice: tuple[str | int, Track] | None = None
+        self._chooser, self._ids = Chooser(temporal), count(1)
 
     def locate(
-        self, finder: Finder, given: Sequence[Given] | None, selections: Sequence[str | int]
+        self, finder: Finder, given: Sequence[Given] | None, selections: Sequence[Selection]
     ) -> list[list[Sighting]]:
-        frames = zip(self._all(finder, given), selections, strict=True)
-        return [self._select(sightings, select) for sightings, select in frames]
+        """A face that is not selected has a weight of 0."""
+        frames = self._chooser.choose(finder, self._all(finder, given), selections)
+        return list(map(self._numbered, frames) if self._tracker else frames)
+
+    def interrupt(self) -> None:
+        """Frames have gone by unseen. The tracks end, and the choice of a person stays."""
+        self._tracker = self._tracker and Tracker()
 
     def _all(self, finder: Finder, given: Sequence[Given] | None) -> list[list[Sighting]]:
         if given is not None:
@@ -29,22 +35,9 @@ class Locator:
             frames = finder.search([Search(frame) for frame in range(len(finder.rows))])
         if self._tracker:
             return list(map(self._tracker.match, frames))
-        return [[Sighting(Track(face), face, 1.0) for face in faces] for faces in frames]
+        return [[Sighting(Track(f), f, 1.0) for f in from_the_left(faces)] for faces in frames]
 
-    def _select(self, sightings: list[Sighting], select: str | int) -> list[Sighting]:
-        if select == "all" or not sightings:
-            return sightings
-        # In a clip, the choice stays with one person for as long as they are there.
-        chosen = next((s for s in sightings if (select, s.track) == self._choice), None)
-        if select == "largest":
-            chosen = max(sightings, key=lambda s: _side(s) * (CLEARLY_LARGER if s is chosen else 1))
-        elif chosen is None and int(select) <= len(sightings):
-            chosen = sorted(sightings, key=lambda s: s.face.placement.centre.real)[int(select) - 1]
-        if chosen is None:
-            return []
-        self._choice = select, chosen.track
-        return [chosen]
-
-
-def _side(sighting: Sighting) -> float:
-    return abs(sighting.face.placement.span)
+    def _numbered(self, sightings: list[Sighting]) -> list[Sighting]:
+        for track, _, _ in sorted(sightings, key=lambda s: s.face.placement.centre.real):
+            track.id = track.id or next(self._ids)
+        return [s._replace(face=replace(s.face, id=s.track.id)) for s in sightings]

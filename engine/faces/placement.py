@@ -43,6 +43,18 @@ class Placement:
         span, centre = np.polyfit(usual, landmarks @ [1, 1j], 1)
         return cls(complex(centre), complex(span))
 
+    def box(self, layout: FaceLayout) -> Array:
+        """The reverse of `from_box`. It stays upright, however the face is tilted."""
+        x, y, width, height = layout.box
+        centre = self.centre + self.span * (complex(x + width / 2, y + height / 2) - CENTRE)
+        size = abs(self.span) * np.array([width, height])
+        return np.concatenate([[centre.real, centre.imag] - size / 2, size])
+
+    def landmarks(self, layout: FaceLayout) -> Array:
+        """The reverse of `from_landmarks`."""
+        points = self.centre + self.span * (np.array(layout.landmarks) @ [1, 1j] - CENTRE)
+        return np.column_stack([points.real, points.imag])
+
     def corrected(self, pose: list[float]) -> Self:
         """The aligned placement, given how the reader says that this one is off."""
         x, y, log_scale, angle = pose[:4]

@@ -59,7 +59,7 @@ def measure_tone(pixels: Pixels, crops: Tensor) -> Tone | None:
     brightness = _brightness(colour)
     contrast = (_mean((_brightness(face) - brightness) ** 2) + 1) ** 0.5
     flatness = _ramp(contrast, CONTRAST)
-    gain = (1 + flatness * (USUAL_CONTRAST / contrast - 1)).clip(1, MAX_GAIN)
+    gain = (1 + flatness * (USUAL_CONTRAST / contrast - 1)).clip(1.0, MAX_GAIN)
     shown = brightness + flatness * (USUAL_BRIGHTNESS - brightness)
     offset = shown - gain * brightness
 

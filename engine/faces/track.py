@@ -33,6 +33,7 @@ class Track:
     face: Face
     weight: float = 1.0
     flow: OpticalFlow | None = None
+    id: int = 0  # none yet
 
 
 class Sighting(NamedTuple):

@@ -29,6 +29,7 @@ CONTAINERS = {
     "avi": Container(("h264",), "libmp3lame"),
     "flv": Container(("h264",), "aac"),
     "mpegts": Container(("h264", "hevc"), "aac"),
+    "rtsp": Container(("h264", "hevc"), "aac"),
     "gif": Container(("gif",)),
     Y4M: Container(("raw",)),
 }
@@ -73,6 +74,13 @@ CODECS = {
     **{name: _nvenc(name) for name in ("h264_nvenc", "hevc_nvenc", "av1_nvenc")},
     "gif": Codec("gif"),
     "raw": Codec("wrapped_avframe"),
+}
+# By muxer: each is grey, lossless and quick.
+_LOSSLESS_H264 = "h264", CODECS["h264"], {"qp": "0", "preset": "ultrafast"}
+MATTE_CODECS = {
+    "matroska": ("ffv1", CODECS["ffv1"], {"level": "3"}),
+    "mov": ("qtrle", Codec("qtrle"), {}),
+    "mp4": _LOSSLESS_H264,
 }
 
 

@@ -1,7 +1,7 @@
 """Sizes, 3×3 affine maps between pixel grids, and the sampling rules that every device follows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,11 +85,16 @@ def mip_level(matrix: Array, bounds: Size) -> MipLevel:
     return MipLevel(factor, (bounds[0] // factor, bounds[1] // factor), matrix)
 
 
+def sharpening(step: Any) -> Any:
+    """The outer taps, negated, for an enlargement by `step`: a NumPy number or a tensor."""
+    return SHARPENING * (step - 2).clip(0, 1)
+
+
 def prefilter(matrix: Array) -> Array:
     """The taps that an overlay is filtered with, along both axes, before `matrix` resamples it."""
     step = step_of(matrix)
     if step >= 0.95:  # a much enlarged overlay would look soft beside the picture's own pixels
-        edge = SHARPENING * min(max(step - 2, 0), 1)
+        edge = sharpening(np.float64(step))
         return np.array([-edge, 1 + 2 * edge, -edge] if edge else [1], np.float32)
     deviation = min(0.35 / step, MAX_SOFTENING)  # a shrunk one would alias, and sparkle in a video
     reach = math.ceil(3 * deviation)

@@ -1,11 +1,11 @@
-"""The three ways in which work overlaps: prefetching, sharing out, and taking turns."""
+"""The ways in which work overlaps: prefetching, sharing out, taking turns and time limits."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from threading import Event
+from threading import Event, Thread
 from typing import Any, Self, TypeVar
 
 Item = TypeVar("Item")
@@ -32,6 +32,22 @@ def prefetch(items: Iterable[Item], depth: int) -> Iterator[Iterator[Item]]:
         yield results()
     finally:
         worker.shutdown(cancel_futures=True)
+
+
+def within(seconds: float, work: Callable[[], object]) -> bool:
+    """Whether the work ended in time. If not, it is left to a thread that delays no exit."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    if is_done := bool(wait([outcome], seconds).done):
+        outcome.result()
+    return is_done
 
 
 class Workers:

@@ -64,6 +64,7 @@ def open_video(path: Path, hardware: HWAccel | None = None) -> Iterator[InputCon
 @contextmanager
 def trial_output(muxer: str) -> Iterator[OutputContainer]:
     """For seeing whether a header can be written, since muxers claim codecs that they refuse."""
+    muxer = "mpegts" if muxer == "rtsp" else muxer  # which would connect to write its header
     trial = av.open(io.BytesIO(), "w", muxer, container_options={"strict": "unofficial"})
     try:
         yield trial

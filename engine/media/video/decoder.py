@@ -31,17 +31,14 @@ TS_PACKET_BYTES = 188, 192, 204
 class VideoReader:
     """With `stop`, a stream that waits for its next frame ends when that is set."""
 
+    _inlet: Inlet | None = None
+
     def __init__(
         self, path: Path, *, nvdec: bool = False, live: bool = False, stop: Event | None = None
     ) -> None:
         self.path, self.notes = path, list[str]()
         with ExitStack() as opened:
-            self._inlet = opened.enter_context(Inlet(path, stop)) if is_y4m(path) else None
-            self.container = (
-                opened.enter_context(_open_y4m(self._inlet))
-                if self._inlet
-                else _open(opened, path, nvdec)
-            )
+            self.container = self._open(opened, path, nvdec, stop)
             stream = main_track(self.container)
             if not stream or not stream.codec_context:
                 raise InputError("it has no video track that can be decoded")
@@ -59,6 +56,16 @@ class VideoReader:
     @property
     def frame_count(self) -> int | None:
         return self.stream.frames or None
+
+    @property
+    def sheds(self) -> bool:
+        """Whether its frames come at their own pace, so that a late one has to be dropped."""
+        return False
+
+    @property
+    def dropped(self) -> int:
+        """How many frames were never decoded, for that reason."""
+        return 0
 
     def frames(self) -> Iterator[av.VideoFrame]:
         check_size(self.stream.codec_context.width, self.stream.codec_context.height)
@@ -83,8 +90,8 @@ class VideoReader:
                     raise InputError(f"corrupt video, at frame {count}")
                 self.passed.append(others)
                 count, others = count + 1, []
-                frame.pts, frame.time_base = frame.best_effort_timestamp, self.stream.time_base
-                if frame.pts is not None:  # a frame's second field may have a packet of its own
+                # A frame's second field may have a packet of its own.
+                if self._timed(frame).pts is not None:
                     last_decoded = max(last_decoded, frame.pts + 0.75 * frame.duration)
                 yield frame
         # PyAV drops an error that comes as the threads are drained, and the frames behind it.
@@ -93,16 +100,39 @@ class VideoReader:
         self.passed.append(others)
         self._check_complete(count, end_seconds, end_byte)
 
+    def _open(
+        self, opened: ExitStack, path: Path, nvdec: bool, stop: Event | None
+    ) -> InputContainer:
+        if is_y4m(path):
+            self._inlet = opened.enter_context(Inlet(path, stop))
+            return opened.enter_context(_open_y4m(self._inlet))
+        try:
+            return opened.enter_context(open_video(path, self._hardware(nvdec)))
+        except (av.FFmpegError, RuntimeError) as error:
+            if nvdec:
+                raise InputError(f"cannot decode with NVDEC: {reason(error)}") from error
+            raise
+
+    @staticmethod
+    def _hardware(nvdec: bool) -> HWAccel | None:
+        return HWAccel("cuda", allow_software_fallback=False) if nvdec else None
+
+    def _timed(self, frame: av.VideoFrame) -> av.VideoFrame:
+        frame.pts, frame.time_base = frame.best_effort_timestamp, self.stream.time_base
+        return frame
+
     @property
     def _may_be_joined(self) -> bool:
         return has_flag(self.container, av.format.Flags.ts_discont)
 
+    def _demuxed(self) -> Iterator[Any]:
+        packets = (packet for packet in self.container.demux() if packet.size)
+        tracks = len(self.container.streams.video) + len(self.container.streams.audio)
+        return in_one_timeline(packets, tracks) if self._may_be_joined else packets
+
     def _packets(self) -> Iterator[Any]:
         """From the first key frame on. This also decides how strict the decoder is."""
-        packets: Iterator[Any] = (packet for packet in self.container.demux() if packet.size)
-        if self._may_be_joined:
-            tracks = len(self.container.streams.video) + len(self.container.streams.audio)
-            packets = in_one_timeline(packets, tracks)
+        packets = self._demuxed()
         if self._inlet:
             return packets
         opening, own, skipped = [], list[Any](), 0
@@ -163,13 +193,3 @@ def _open_y4m(inlet: Inlet) -> InputContainer:
         return av.open(inlet, "r", Y4M, container_options=options, buffer_size=BUFFER_BYTES)
     except av.FFmpegError as error:
         raise InputError("not a Y4M stream: give ffmpeg -f yuv4mpegpipe") from error
-
-
-def _open(opened: ExitStack, path: Path, nvdec: bool) -> InputContainer:
-    hardware = HWAccel("cuda", allow_software_fallback=False) if nvdec else None
-    try:
-        return opened.enter_context(open_video(path, hardware))
-    except (av.FFmpegError, RuntimeError) as error:
-        if nvdec:
-            raise InputError(f"cannot decode with NVDEC: {reason(error)}") from error
-        raise

@@ -5,7 +5,6 @@ from typing import Any
 
 import av
 from av.container import OutputContainer
-from av.stream import Stream
 
 from engine.errors import InputError
 from engine.media.formats import QUICKTIME
@@ -117,9 +116,11 @@ def _attach(container: OutputContainer, cover: Any, packets: list[Any]) -> None:
     container.add_attachment(name, mimetype, content).metadata.update(cover.metadata)
 
 
-def _can_hold(muxer: str, track: Stream) -> bool:
+def _can_hold(muxer: str, track: Any) -> bool:
     if track.type == "data" and muxer in QUICKTIME and track.name != "bin_data":
         return False  # FFmpeg would write a track with no valid description
+    if muxer == "rtsp":  # it announces each track, and a transport stream's AAC has no header
+        return track.type == "audio" and track.name == "aac" and bool(track.codec_context.extradata)
     try:
         with trial_output(muxer) as trial:
             if muxer in NEEDS_VIDEO and track.type != "video":

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import av
+from av.container import OutputContainer
 
 from engine.media.formats import PIPE, Y4M, VideoSettings
 from engine.media.video.bitrate import at_own_size
@@ -12,7 +13,7 @@ from engine.media.video.choice import choose_encoding
 from engine.media.video.containers import BUFFER_BYTES
 from engine.media.video.decoder import VideoReader
 from engine.media.video.encoder import Encoder
-from engine.media.video.encoding import own_codec
+from engine.media.video.encoding import Encoding, own_codec
 from engine.media.video.passthrough import Copy, pass_through
 from engine.media.video.tags import muxer_options, own_tags
 from engine.media.video.y4m import Outlet
@@ -28,18 +29,20 @@ class VideoWriter:
         options, self.notes = muxer_options(muxer, reader.path, reader.container)
         # Y4M counts its deeper formats as unofficial.
         options |= {"strict": "unofficial", "flush_packets": "1" if settings.live else "-1"}
+        if reader.sheds and muxer != "mpegts":  # a live source's clock may have run for days
+            options["avoid_negative_ts"] = "make_zero"
         self._outlet = Outlet(path) if muxer == Y4M else None
-        target = self._outlet or f"file:{path}"
-        self._container = av.open(
-            target, "w", muxer, container_options=options, buffer_size=BUFFER_BYTES
-        )
+        self._container, self._next_number = self._open(path, muxer, options), 0
         self._encoder: Encoder | None = None
         self._source: Description | None = None
         self._tracks: dict[int, Copy] = {}
 
-    def write(self, frame: av.VideoFrame) -> None:
+    def write(self, frame: av.VideoFrame, number: int) -> None:
+        """`number` is the frame's among its reader's. The sound of those left out is kept."""
         self._encoder = self._encoder or self._start(frame)
-        self._pass_packets()
+        for _ in range(self._next_number, number + 1):
+            self._pass_packets()
+        self._next_number = number + 1
         self._encoder.encode(frame)
 
     def finish(self) -> None:
@@ -53,7 +56,7 @@ class VideoWriter:
         self.notes += self._reader.notes
         if self._path != PIPE:
             self.notes += differences(self._source, self._path, bool(self._settings.codec))
-        elif self._source.parts:
+        elif self._outlet and self._source.parts:
             self.notes.append(f"left out of Y4M: {', '.join(self._source.parts)}")
 
     def close(self) -> None:
@@ -62,12 +65,20 @@ class VideoWriter:
         if self._outlet:
             self._outlet.close()
 
+    def _open(self, path: Path, muxer: str, options: dict[str, str]) -> OutputContainer:
+        target = self._outlet or f"file:{path}"
+        return av.open(target, "w", muxer, container_options=options, buffer_size=BUFFER_BYTES)
+
+    def _encoding(self, first: av.VideoFrame) -> Encoding:
+        video, path = self._reader.stream, self._reader.path
+        encoding = choose_encoding(video, first, self._container, self._settings)
+        if self._settings.follows_input and encoding.name == own_codec(video) and path != PIPE:
+            return at_own_size(encoding, path)
+        return encoding
+
     def _start(self, first: av.VideoFrame) -> Encoder:
-        reader, settings, container = self._reader, self._settings, self._container
+        reader, container, encoding = self._reader, self._container, self._encoding(first)
         source, video = reader.container, reader.stream
-        encoding = choose_encoding(video, first, container, settings)
-        if settings.follows_input and encoding.name == own_codec(video):
-            encoding = at_own_size(encoding, reader.path)
         container.metadata.update(own_tags(source))
         container.set_chapters(source.chapters())
         for track in source.streams:

@@ -39,12 +39,12 @@ def test_an_interrupt_stops_every_clip_and_leaves_nothing(cli, folder, monkeypat
     started, write, writers = threading.Barrier(4, timeout=60), VideoWriter.write, set()
     stopped = threading.Event()
 
-    def slow_write(writer, frame):
+    def slow_write(writer, *frame):
         if writer not in writers:
             writers.add(writer)
             started.wait()
             assert stopped.wait(60)
-        write(writer, frame)
+        write(writer, *frame)
 
     def interrupted(_):
         started.wait()

@@ -47,6 +47,8 @@ def test_the_python_examples(engine_command, faces, frame, example):
     subprocess.run([sys.executable, EXAMPLES / example, "in.mp4", "out.mp4"], check=True)
     results = frames_of("out.mp4")
     assert len(results) == len(TIMES) and smile_readings(faces, rgb(results[-1]))[0] > 0.8
+    if example == "with_pyav.py":
+        assert packets_of("out.mp4", "audio") == packets_of("in.mp4", "audio")
 
 
 def test_live_answers_each_frame_before_the_next_is_sent(engine_command, record):
