@@ -140,7 +140,7 @@ class Clip:
             if not count:
                 raise
             self._ending = str(error)
-        if self.stop.is_set():
+        if self.stop.is_set() and not self.direction.source:  # which has no other end
             self._ending = "interrupted"
 
     def _is_as_it_was(self) -> bool:

@@ -27,6 +27,7 @@ from engine.support.threads import Turns, Workers
 log = logging.getLogger(__name__)
 
 LOCATE = "locate"
+OPENING_FRAMES = 15  # a source starts with a burst, which says nothing of the machine
 
 Located = Sequence[Sequence[Sighting | None]]  # for each frame; None stands for the whole of it
 Done = tuple[list[list[Face]], set[int], list[Check]]  # each frame's faces, and the changed rows
@@ -73,7 +74,7 @@ class Pipeline:
             return
         with closing(Backlog(frames, reading.max_delay)) as backlog:
             for translation in self._run(backlog):
-                if backlog.dropped and not self.dropped:
+                if self.dropped <= OPENING_FRAMES < backlog.dropped:
                     log.warning("frames are being dropped, to keep up with the source")
                 self.dropped = backlog.dropped
                 yield translation

@@ -2,7 +2,6 @@
 
 import shutil
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -11,8 +10,7 @@ from hypothesis import strategies as st
 
 from dmit_core import pack, train
 from dmit_core.checkpoint import MOUTH_FILE, load_checkpoint
-from dmit_core.data.celeba import COLUMNS
-from dmit_core.data.celebamask import LABELS, MAPPING, TRAITS, part_map, read_celebamask
+from dmit_core.data.celebamask import LABELS, MAPPING, part_map, read_celebamask
 from dmit_core.data.packed import read_pack
 from dmit_core.faces import PARTS, View
 from dmit_core.retouch.mouth import FITTING, PLACES, UNIT, curve, fit_mouth
@@ -28,52 +26,9 @@ from export.errors import ExportError
 from export.runs import add_retouching
 from tests.dmit_core.helpers import CPU, random_resnet18
 
-HAIR = {"Black_Hair": 20, "Blond_Hair": 200, "Brown_Hair": 80, "Gray_Hair": 150}
 SMALL = [
     f"--set={stage}.{key}=2" for stage in ("parser", "lips", "mouth") for key in ("steps", "batch")
 ]
-
-
-def shapes(smiles, shade):
-    """Each mask's ellipse and grey level. They overlap, as the published masks do."""
-    width, gap = (66, 10) if smiles else (52, 0)
-    return {
-        "hair": ((256, 40), (220, 90), (0, 360), shade),
-        "skin": ((256, 290), (140, 180), (0, 360), 170),
-        "nose": ((256, 300), (35, 40), (0, 360), 160),
-        "l_eye": ((194, 245), (22, 8), (0, 360), 40),
-        "r_eye": ((318, 245), (22, 8), (0, 360), 40),
-        "u_lip": ((256, 384), (width, 14 + gap), (180, 360), 110),
-        "l_lip": ((256, 384), (width, 20 + gap), (0, 180), 120),
-    } | ({"mouth": ((256, 384), (width - 8, gap), (0, 360), 240)} if smiles else {})
-
-
-@pytest.fixture(scope="module")
-def masked(tmp_path_factory):
-    root = tmp_path_factory.mktemp("celebamask")
-    masks, columns = (
-        root / "CelebAMask-HQ-mask-anno" / "0",
-        sorted({c for c, _ in (COLUMNS | TRAITS).values()}),
-    )
-    masks.mkdir(parents=True)
-    (root / "CelebA-HQ-img").mkdir()
-    labels, mapping = ["10", " ".join(columns)], ["idx orig_idx orig_file"]
-    for number, original in enumerate([*range(7), 162_769, 162_770, 182_637]):
-        smiles, colour = number % 2, list(HAIR)[number // 2 % 4]
-        picture, drawn = np.full((512, 512, 3), 90, np.uint8), shapes(smiles, HAIR[colour])
-        for name, (centre, axes, angles, level) in drawn.items():
-            mask = cv2.ellipse(np.zeros_like(picture), centre, axes, 0, *angles, (255,) * 3, -1)
-            picture[mask > 0] = level
-            if name.endswith("lip") and smiles:
-                cv2.ellipse(mask, *drawn["mouth"][:2], 0, 0, 360, (0, 0, 0), -1)
-            cv2.imwrite(masks / f"{number:05}_{name}.png", mask)
-        cv2.imwrite(root / "CelebA-HQ-img" / f"{number}.jpg", picture)
-        true = {colour, *(["Smiling", "Mouth_Slightly_Open"] if smiles else [])}
-        labels.append(" ".join([f"{number}.jpg", *("1" if c in true else "-1" for c in columns)]))
-        mapping.append(f"{number} {original} {original + 1:06}.jpg")
-    (root / LABELS).write_text("\n".join(labels))
-    (root / MAPPING).write_text("\n".join(mapping))
-    return root
 
 
 def test_the_published_layout_is_read_with_celebas_split(masked):

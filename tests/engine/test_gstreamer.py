@@ -70,7 +70,7 @@ def vp8_clip(frame):
 
 def pipeline(caps):
     return (
-        f"filesrc location=in.mkv ! matroskademux name=in in.video_0 ! queue ! vp8dec ! videoconvert"
+        "filesrc location=in.mkv ! matroskademux name=in in.video_0 ! queue ! vp8dec ! videoconvert"
         f" ! video/x-raw,format={caps} ! dmit face-detector=cascade domain=smile"
         " ! videoconvert ! vp8enc deadline=1 target-bitrate=9000000 ! matroskamux name=out"
         " ! filesink location=out.mkv in.audio_0 ! queue ! out.audio_0"

@@ -99,7 +99,7 @@ def test_the_command_builds_for_other_gpus_and_says_that_it_validated_nothing(tm
     views += ("clip_expression-160x160",)
     names |= {f"{view}-uint8-fp16.engine" for view in views}
     assert {path.name for path in tmp_path.iterdir()} == names
-    assert capsys.readouterr().err.count("it has not been run") == 9
+    assert capsys.readouterr().err.count("it has not been run") == 10
     assert main(arguments) == 1
     assert "--overwrite" in capsys.readouterr().err
 

@@ -98,7 +98,7 @@ def test_export_writes_each_plain_engine_beside_its_record(tmp_path, monkeypatch
     monkeypatch.setattr("engine.backends.tensorrt.compiler.validate", lambda *_: VALIDATED)
     assert main(["-o", str(tmp_path / "out")]) == 0
     engines = list(tmp_path.glob("out/*.engine"))
-    assert len(engines) == 9
+    assert len(engines) == 10
     for engine in engines:
         record = json.loads(engine.with_suffix(".json").read_text())
         assert engine.read_bytes() == b"a plan"

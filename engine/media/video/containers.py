@@ -13,6 +13,7 @@ from av.codec.hwaccel import HWAccel
 from av.container import InputContainer, OutputContainer
 
 from engine.errors import InputError, one_line
+from engine.media.address import without_secrets
 from engine.media.formats import CONTAINERS, QUICKTIME, Container
 
 BUFFER_BYTES = 1 << 20
@@ -40,7 +41,8 @@ def ffmpeg_errors() -> Iterator[None]:
 
 def reason(error: Exception) -> str:
     logged = getattr(error, "log", None)
-    return one_line(error) + (f" ({logged[1]}: {' '.join(logged[2].split())})" if logged else "")
+    words = map(without_secrets, logged[2].split()) if logged else ()
+    return one_line(error) + (f" ({logged[1]}: {' '.join(words)})" if logged else "")
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from engine.media.video.writer import VideoWriter
 from engine.support.threads import within
 
 KEY_FRAME_SECONDS = 2  # how long a viewer who joins may wait for a picture
+PRIMING_SECONDS = 0.15  # an encoder of sound starts that much early, at the lowest rates
 TS_DATAGRAM = "pkt_size=1316"  # whole transport packets, as receivers expect
 OPTIONS = {  # by muxer
     "mpegts": {"pes_payload_size": "0"},
@@ -34,14 +35,16 @@ class LiveWriter(VideoWriter):
 
     def __init__(self, address: Address, reader: VideoReader, settings: VideoSettings) -> None:
         self._address, self._is_stuck = address, False
-        self._zero: float | None = None  # the clock's time at the frames' time 0
+        self._first: tuple[float, float] | None = None  # the first frame's time, and the clock's
         settings = replace(settings, codec=settings.codec or "h264")
         super().__init__(PIPE, SINKS[address.scheme], reader, settings)
 
     def write(self, frame: av.VideoFrame, number: int) -> None:
-        if not self._reader.sheds and frame.time is not None:
-            self._zero = self._zero or time.monotonic() - frame.time
-            time.sleep(min(max(0, self._zero + frame.time - time.monotonic()), STALL_SECONDS))
+        seconds = frame.time or 0.0
+        self._first = self._first or (seconds, time.monotonic())
+        if not self._reader.sheds:
+            early = (seconds - self._first[0]) - (time.monotonic() - self._first[1])
+            time.sleep(min(max(0, early), STALL_SECONDS))
         self._send(partial(super().write, frame, number))
 
     def finish(self) -> None:
@@ -68,6 +71,12 @@ class LiveWriter(VideoWriter):
         return replace(
             encoding, options=options, pix_fmt="yuv420p" if is_usual else encoding.pix_fmt
         )
+
+    def _takes(self, packet: Any) -> bool:
+        """But for a transport stream, nothing may be timed before the first frame that was sent."""
+        if self._container.format.name == "mpegts" or not self._first or packet.dts is None:
+            return True
+        return bool(packet.dts * packet.time_base >= self._first[0] + PRIMING_SECONDS)
 
     def _send(self, work: Callable[[], None]) -> None:
         """PyAV has no time limit on writing. Its errors quote the whole URL."""

@@ -82,6 +82,10 @@ class LiveReader(VideoReader):
             )
         except av.ExitError:
             raise InputError(f"no video came within {OPEN_SECONDS:g} s") from None
+        except (av.ArgumentError, av.InvalidDataError):
+            raise InputError(
+                "it is not a live stream of a kind that can be read: playlists are not followed"
+            ) from None
         except av.FFmpegError as error:  # whose message and log quote the whole URL
             raise InputError(f"cannot open it as a live stream: {one_line(error)}") from None
         except ValueError:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import OutputContainer
@@ -40,10 +41,10 @@ class VideoWriter:
     def write(self, frame: av.VideoFrame, number: int) -> None:
         """`number` is the frame's among its reader's. The sound of those left out is kept."""
         self._encoder = self._encoder or self._start(frame)
+        self._encoder.encode(frame)
         for _ in range(self._next_number, number + 1):
             self._pass_packets()
         self._next_number = number + 1
-        self._encoder.encode(frame)
 
     def finish(self) -> None:
         assert self._encoder and self._source
@@ -92,5 +93,8 @@ class VideoWriter:
 
     def _pass_packets(self) -> None:
         for packet in self._reader.passed.popleft():
-            if track := self._tracks.get(packet.stream_index):
+            if (track := self._tracks.get(packet.stream_index)) and self._takes(packet):
                 track.write(packet)
+
+    def _takes(self, packet: Any) -> bool:
+        return True

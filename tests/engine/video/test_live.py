@@ -156,6 +156,14 @@ def test_a_camera_is_recorded_in_a_codec_that_plays(cli, monkeypatch):
     assert frames_of("out.mp4")[0].format.name == "yuv420p"
 
 
+def test_a_playlist_is_not_followed(cli, broadcast):
+    playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nfile:{broadcast}\n#EXT-X-ENDLIST\n"
+    reply = f"HTTP/1.0 200 OK\r\nContent-Length: {len(playlist)}\r\n\r\n{playlist}".encode()
+    with serving(lambda link: (link.recv(4096), link.sendall(reply)), "http") as (server, _):
+        status, (error,), _ = cli("--source", f"{server}/a.m3u8", "-o", "out.mp4", *SMILE)
+    assert status == 1 and "playlists are not followed" in error
+
+
 def test_a_file_is_sent_at_its_own_pace(cli, broadcast):
     def arrivals(link):
         return [time.monotonic() for _ in iter(lambda: link.recv(1 << 16), b"")]
