@@ -40,7 +40,17 @@ ENTRY_POINTS = {
     "engine.support.console",
 }
 # Each is the same thing for two backends or devices.
-SHARED_NAMES = {"backend", "batch", "compiler", "composite", "device", "driver", "passes", "sample"}
+SHARED_NAMES = {
+    "backend",
+    "batch",
+    "changes",
+    "compiler",
+    "composite",
+    "device",
+    "driver",
+    "passes",
+    "sample",
+}
 
 
 def modules(package):

@@ -13,8 +13,8 @@ for _library in ("Gst", "GstBase", "GstVideo"):
 
 from gi.repository import GLib, GObject, Gst, GstBase, GstVideo  # noqa: E402
 
-import engine  # noqa: E402
 from engine.errors import EngineError, one_line  # noqa: E402
+from engine.translator import Surface, Translator  # noqa: E402
 
 Gst.init(None)
 
@@ -69,7 +69,7 @@ class Dmit(GstBase.BaseTransform):  # type: ignore[misc]
     def do_start(self) -> bool:
         settings = {name.replace("-", "_"): self._values[name] for name in SETTINGS}
         try:
-            translator = self._opened.enter_context(engine.Translator(**settings))
+            translator = self._opened.enter_context(Translator(**settings))
             self._stream = translator.stream(
                 self._frames(),
                 live=True,
@@ -126,7 +126,7 @@ class Dmit(GstBase.BaseTransform):  # type: ignore[misc]
                     (height, height // 2), layout.offset, layout.stride, strict=False
                 )
             )
-            self._frame = engine.Surface(
+            self._frame = Surface(
                 np.concatenate([luma, chroma]),
                 MATRICES.get(info.colorimetry.matrix, "bt709"),
                 info.colorimetry.range == GstVideo.VideoColorRange(1),
