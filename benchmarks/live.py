@@ -93,11 +93,12 @@ def main(argv: list[str] | None = None) -> int:
     args, options = parser.parse_known_args(argv)  # the rest go to engine.run
 
     clip, rate = encoded(args.scene), args.rate
-    if not rate:  # the best case: what it manages when it need drop only a few frames
-        capacity = PROBE_RATE
+    if not rate:  # the most that it manages, which is when it need drop few frames
+        capacity, offered = 0.0, PROBE_RATE
         for _ in range(3):
-            summary, *_ = relay(clip, round(1.1 * capacity) + 1, PROBE_SECONDS, options)
-            capacity = summary["frames"] / PROBE_SECONDS
+            summary, *_ = relay(clip, offered, PROBE_SECONDS, options)
+            capacity = max(capacity, summary["frames"] / PROBE_SECONDS)
+            offered = round(1.3 * capacity)
         print(f"the machine relays {capacity:.0f} frames/s")
         rate = round(2 * capacity)
     summary, times, delays = relay(clip, rate, args.seconds, options)

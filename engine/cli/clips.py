@@ -30,7 +30,7 @@ from engine.support.threads import prefetch
 from engine.translator import Translator
 
 FRAMES_AHEAD_PIXELS = 16_000_000
-FRAME_WAIT_SECONDS = 0.06  # rides out a network's jitter; a frame that waits longer is dropped
+FRAME_WAIT_SECONDS = 0.04  # rides out a network's jitter; a frame that waits longer is dropped
 
 
 @dataclass

@@ -24,7 +24,7 @@ KEY_FRAME_SECONDS = 2  # how long a viewer who joins may wait for a picture
 PRIMING_SECONDS = 0.15  # an encoder of sound starts that much early, at the lowest rates
 TS_DATAGRAM = "pkt_size=1316"  # whole transport packets, as receivers expect
 OPTIONS = {  # by muxer
-    "mpegts": {"pes_payload_size": "0"},
+    "mpegts": {"pes_payload_size": "0", "omit_video_pes_length": "0"},
     "flv": {"flvflags": "no_duration_filesize"},
     "rtsp": {"rtsp_transport": "tcp"},
 }
