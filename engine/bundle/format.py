@@ -60,7 +60,7 @@ class Recognition:
 
     view: View
     likely: float  # for a photo from another day
-    sure: float  # for faces in one clip or picture, where strangers share the light and the lens
+    sure: float  # for faces in one clip or one place, where strangers share the light and the lens
 
     def __post_init__(self) -> None:
         if not 0 < self.likely <= self.sure < 1:

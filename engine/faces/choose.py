@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 CLEARLY_LARGER = 1.5  # than the next face in a photo, which is then a bystander's
 LEAD = 0.04  # the best match must be this far ahead of another person who also matches
 SLACK = 0.06  # how far a match may fall below the threshold before the choice is given up
+PLACE_PATCHES, PLACE_LEVELS = 5, 30.0  # two backdrops are one if so many patches are so near
 SAME_PHOTO = 0.75  # two faces in one picture are seldom one person, so that takes more
 RECENT_RATE, GLIMPSE = 0.3, 0.05  # a face in profile counts as a glimpse
 REMEMBERED = 8  # of the chosen person's appearances in a clip
@@ -32,6 +33,7 @@ LOOK_EVERY = 4  # frames, at a face that has not been chosen
 @dataclass(frozen=True, eq=False)
 class Person:
     embedding: Array = field(repr=False)
+    backdrop: Array = field(repr=False)
 
 
 Selection = str | int | Person  # "all", "largest", a face's number from the left, or a person
@@ -44,14 +46,16 @@ def person_in(finder: Finder) -> Person:
         raise InputError("no face was found in the photo")
     if faces[1:] and _side(faces[0]) < CLEARLY_LARGER * _side(faces[1]):
         raise InputError(f"the photo has {len(faces)} faces: crop it to the one person")
-    return Person(finder.embeddings([Spot(0, faces[0].placement)])[0])
+    spot = Spot(0, faces[0].placement)
+    return Person(finder.embeddings([spot])[0], finder.backdrop(spot))
 
 
 class _Appearance:
     """One person on one track."""
 
-    def __init__(self, embedding: Array | None) -> None:
+    def __init__(self, embedding: Array | None, backdrop: Array) -> None:
         self.recent = self.total = np.zeros(1) if embedding is None else GLIMPSE * embedding
+        self.backdrop = backdrop  # where it was first seen
         self.unseen = 0  # frames since the last look was planned
         self.share: float | None = None  # of the edit, in the last frame
 
@@ -78,7 +82,10 @@ class Chooser:
                 self._selection = selection
                 self._known.clear()
             if selection != "all" and sightings:
-                seen = [self._see(s, embeddings.get((number, s.track)), rule) for s in sightings]
+                seen = [
+                    self._see(finder, number, s, embeddings.get((number, s.track)))
+                    for s in sightings
+                ]
                 chosen = self._chosen(sightings, seen, rule)
                 self._known.extend(one for one in chosen if one not in self._known)
                 pairs = zip(sightings, seen, strict=True)
@@ -102,13 +109,14 @@ class Chooser:
         return dict(zip(spots, finder.embeddings(list(spots.values())), strict=True))
 
     def _see(
-        self, sighting: Sighting, embedding: Array | None, rule: Recognition | None
+        self, finder: Finder, number: int, sighting: Sighting, embedding: Array | None
     ) -> _Appearance:
-        seen = self._appearances.get(sighting.track)
+        seen, rule = self._appearances.get(sighting.track), finder.model.recognition
         if seen and rule and embedding is not None and _cosine(embedding, seen.recent) < rule.sure:
             seen = None  # the track has slid onto someone else, or something hides the face
         if seen is None:
-            seen = self._appearances[sighting.track] = _Appearance(embedding)
+            backdrop = finder.backdrop(Spot(number, sighting.face.placement))
+            seen = self._appearances[sighting.track] = _Appearance(embedding, backdrop)
         if embedding is not None:
             seen.add(embedding, sighting.weight)
         return seen
@@ -138,12 +146,17 @@ class Chooser:
         def score(one: _Appearance) -> float:
             return _cosine(one.total, person.embedding)
 
+        def needed(one: _Appearance) -> float:
+            """Strangers look more alike when they are photographed in one place."""
+            alike = abs(one.backdrop - person.backdrop).max(axis=1) < PLACE_LEVELS
+            return rule.sure if alike.sum() >= PLACE_PATCHES else rule.likely
+
         # A turned or shaded face may be unlike the photo, and yet like itself a moment ago.
-        known = [one for one in self._known if score(one) >= rule.likely - SLACK]
+        known = [one for one in self._known if score(one) >= needed(one) - SLACK]
         scores = {
             one: score(one) + 2 * LEAD * bool(one.share)
             for one in seen
-            if score(one) >= rule.likely or any(_likeness(one, k) >= rule.sure for k in known)
+            if score(one) >= needed(one) or any(_likeness(one, k) >= rule.sure for k in known)
         }
         if not scores:
             return []

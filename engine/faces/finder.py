@@ -22,6 +22,7 @@ LOOKS = 3
 LIKELY_SCORE, SURE_SCORE = 0.5, 0.99
 SURE_DRIFT = 0.15  # crop sides: with no face to hold it, alignment wanders
 SAME_FACE = 0.2  # crop sides
+BACKDROP_REACH = 1.25  # crop sides, which clears most hair
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,13 @@ class Finder:
             matrices = [spot.placement.view_matrix(view) for spot in spots]
             crops = self.batch.crop([self.rows[s.frame] for s in spots], matrices, view.size)
         return list(self.model.recognise(crops))
+
+    def backdrop(self, spot: Spot) -> Array:
+        """The mean colours of a few patches above a head and beside it."""
+        around = replace(spot.placement, span=BACKDROP_REACH * spot.placement.span)
+        crop = self.previews[spot.frame].crop(around.matrix(33), (33, 18))
+        cells = crop.reshape(6, 3, 11, 3, 3).mean((1, 3))
+        return np.concatenate([cells[0, ::2], cells[2::3, 0], cells[2::3, -1]])
 
     def align(
         self, spots: Sequence[Spot], needs_more: Callable[[int, Face], bool] = lambda *_: True

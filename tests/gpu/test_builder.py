@@ -96,7 +96,7 @@ def test_the_command_builds_for_other_gpus_and_says_that_it_validated_nothing(tm
     assert main(arguments) == 0
     names = {f"{task}-128x128-uint8-fp16.engine" for task in ("read", "style", "frame", "layers")}
     views = "bounds-128x128", "dye-160x192", "expression-160x160", "detail-192x96"
-    views += ("clip_expression-160x160",)
+    views += "clip_expression-160x160", "recognise-80x80"
     names |= {f"{view}-uint8-fp16.engine" for view in views}
     assert {path.name for path in tmp_path.iterdir()} == names
     assert capsys.readouterr().err.count("it has not been run") == 10

@@ -21,8 +21,8 @@ from dmit_core.training.retouch.views import cut_view
 from dmit_core.training.stage import Stage
 
 PRETRAINED = "conv1", "bn1", "layer1.0", "layer2.0", "layer2.1", "layer3.0"
-SCALE, MARGIN = 20.0, 0.2  # of CosFace (Wang et al., 2018)
-PAIR_SCALE = 12.0
+SCALE, MARGIN = 30.0, 0.25  # of CosFace (Wang et al., 2018)
+PAIR_SCALE = 18.0
 MISALIGNMENT = 0.012, 0.012, 0.035, 0.04  # about the reader's, as a `Pose`
 
 
