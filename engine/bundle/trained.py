@@ -39,7 +39,7 @@ RETOUCH_LAYOUT = RetouchLayout(
     {"hair": "dye", "expression": "expression"},
     detail_from=300.0,
 )
-RECOGNITION = Recognition(FACE, likely=0.36, sure=0.6)
+RECOGNITION = Recognition(FACE, likely=0.36, sure=0.55)
 # The networks that a face model may have besides its reader, by their fields in `TrainedModel`.
 HELPERS = {"retouch": Retoucher, "recogniser": Recogniser, "interpreter": Interpreter}
 HALVED = "recogniser.", "interpreter."  # stored in FP16, which their answers do not notice
