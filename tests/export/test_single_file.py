@@ -15,7 +15,7 @@ from export.onnx import main
 from tests.helpers import psnr, smile_readings
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "without_the_engine.py"
-EDITS = {"seasons": "winter", "faces": "smile"}
+EDITS = {"seasons": "winter", "sketches": "shoe", "faces": "smile"}
 
 
 @pytest.fixture(scope="module")

@@ -78,11 +78,15 @@ class Canvas:
             step, border = torch.tensor(step_of(matrices[0])), "zeros"
         if flow is not None:
             maps = self._pixels.warp(maps, step * _resampled(flow, places, "bilinear", border))
-        painting, edge = paint if cover is None else torch.cat([paint, cover], 1), sharpening(step)
-        painting = self._pixels.blur(painting, [-edge, 1 + 2 * edge, -edge])
-        painted = _resampled(painting, places, "bicubic", border)
-        kept = maps if cover is None else maps * (1 - painted[:, 3:])
-        self._maps = (kept + painted[:, :3]).round().clamp(0, 255)
+        edge = sharpening(step)
+
+        def enlarged(values: Tensor) -> Tensor:
+            sharpened = self._pixels.blur(values, [-edge, 1 + 2 * edge, -edge])
+            return _resampled(sharpened, places, "bicubic", border)
+
+        # Each by itself: joined in one tensor, they make TensorRT-RTX fail or take minutes.
+        kept = maps if cover is None else maps * (1 - enlarged(cover))
+        self._maps = (kept + enlarged(paint)).round().clamp(0, 255)
 
     @property
     def _size(self) -> Size:
