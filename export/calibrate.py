@@ -1,5 +1,7 @@
 """Calibrates a bundle for INT8 on the user's pictures, and measures what that loses."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -11,9 +13,9 @@ from PIL import Image, ImageOps
 
 from dmit_core.data.dataset import pictures_under
 from engine import Translator
-from engine.backends import open_backend
 from engine.backends.base import Backend
-from engine.backends.openvino import int8
+from engine.backends.openvino import winograd
+from engine.backends.openvino.backend import OpenVinoBackend
 from engine.bundle import INT8_PSNR, Bundle, Int8Check, Ranges
 from engine.bundle.tasks import Task
 from engine.bundle.trained import TrainedModel
@@ -28,16 +30,16 @@ MAX_PIXELS = 360 * 128**2  # of all pictures together, at the model's size
 TRIAL_PIXELS = 4 * 128**2  # that each layer's sensitivity is measured on
 HEADROOMS = 1.0, 1.15, 1.3  # a wider range clips less of a new picture, and rounds more coarsely
 MARGIN = 1.0  # dB, for the pictures that calibration has not seen
+WINOGRAD_PSNR = 42.0  # what has to be left after the faster, noisier form of INT8
+WEIGHT_BITS = 7  # the fewest that any CPU uses, so that the check holds on all of them
 
 
 def calibrate(model: TrainedModel, bundle: Bundle, folder: Path) -> tuple[Ranges, Int8Check]:
-    if not int8.is_exact():
-        raise ExportError("this CPU has no int8 arithmetic to calibrate on: it needs VNNI")
     bundle, pictures = replace(bundle, identity=None), _read_pictures(bundle, folder)
     measured, tuning, held_out = (pictures[first::3] for first in range(3))
     with closing(Observer(model)) as observer:
         _translate(observer, bundle, measured)
-    with closing(open_backend(bundle, "openvino", "fp32")[1]) as backend:
+    with closing(OpenVinoBackend(bundle, "fp32")) as backend:
         ranges = _robust_ranges(bundle, observer, tuning, _translate(backend, bundle, tuning)[0])
         exact, domains = _translate(backend, bundle, held_out)
         rough = _translate_int8(bundle, ranges, held_out)
@@ -47,7 +49,7 @@ def calibrate(model: TrainedModel, bundle: Bundle, folder: Path) -> tuple[Ranges
             before, after = ((reading * domains).sum(1).mean() for reading in read)
             change = round(float(after - before), 4)
     psnr = 10 * np.log10(255**2 / max(_error(exact, rough), 1e-4))
-    return ranges, Int8Check(len(held_out), round(float(psnr), 1), change)
+    return ranges, Int8Check(len(held_out), round(float(psnr), 1), change, WEIGHT_BITS)
 
 
 def _robust_ranges(
@@ -58,11 +60,11 @@ def _robust_ranges(
     def error(ranges: Ranges, count: int = len(pictures)) -> float:
         return _error(exact[:count], _translate_int8(bundle, ranges, pictures[:count]))
 
-    allowed = 255**2 / 10 ** ((INT8_PSNR + MARGIN) / 10)
-    trials = ((error(ranges), ranges) for ranges in map(observer.ranges, HEADROOMS))
-    total, ranges = min(trials, key=lambda trial: trial[0])
+    allowed = _allowed_error(INT8_PSNR + MARGIN)
+    total, headroom = min((error(_direct(observer.ranges(h))), h) for h in HEADROOMS)
     if total <= allowed:
-        return ranges
+        return with_winograd(observer.ranges(headroom), error)
+    ranges = _direct(observer.ranges(headroom))
     count = max(2, TRIAL_PIXELS // bundle.manifest.size**2)
     alone = {name: error({name: ends}, count) for name, ends in ranges.items()}
     noise = {name: value - min(alone.values()) for name, value in alone.items()}
@@ -73,12 +75,36 @@ def _robust_ranges(
     return {name: ends for name, ends in ranges.items() if name in ranked}
 
 
+def _direct(ranges: Ranges) -> Ranges:
+    return {k: ends for k, ends in ranges.items() if not k.endswith(winograd.RANGES_SUFFIX)}
+
+
+def with_winograd(ranges: Ranges, error: Callable[[Ranges], float]) -> Ranges:
+    """In as many layers as the pictures can bear, from the first on."""
+    direct = _direct(ranges)
+    names = [name for name in ranges if name not in direct]
+
+    def without(count: int) -> Ranges:
+        return direct | {name: ranges[name] for name in names[: len(names) - count]}
+
+    def is_enough(count: int) -> bool:
+        return error(without(count)) <= _allowed_error(WINOGRAD_PSNR)
+
+    if not names or is_enough(0):
+        return ranges
+    return without(bisect_left(range(len(names)), True, 1, key=is_enough))
+
+
+def _allowed_error(psnr: float) -> float:
+    return 255**2 / 10 ** (psnr / 10)
+
+
 def _error(exact: Array, rough: Array) -> float:
     return float(np.mean((exact.astype(np.float32) - rough) ** 2))
 
 
 def _translate_int8(bundle: Bundle, ranges: Ranges, pictures: list[Array]) -> Array:
-    with closing(open_backend(replace(bundle, ranges=ranges), "openvino", "int8")[1]) as backend:
+    with closing(OpenVinoBackend(replace(bundle, ranges=ranges), "int8", WEIGHT_BITS)) as backend:
         return _translate(backend, bundle, pictures)[0]
 
 

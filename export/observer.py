@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from dmit_core.networks import EditingGenerator
 from engine.backends.base import Backend
+from engine.backends.openvino import winograd
 from engine.bundle import Ranges
 from engine.bundle.modules import task_modules
 from engine.bundle.tasks import Task
@@ -14,6 +15,13 @@ from engine.bundle.trained import TrainedModel
 from engine.support.arrays import Arrays
 
 PICTURE_CHANNELS = 3
+
+
+def winograd_rows(x: Tensor) -> Tensor:
+    """Each row of the transformed patches, as further channels."""
+    padded = nn.functional.pad(x, (0, 0, 1, 1), "reflect")
+    patches = padded.unfold(2, winograd.PATCH, winograd.TILE)
+    return (patches @ x.new_tensor(winograd.PATCH_IN.T)).movedim(4, 1).flatten(1, 2)
 
 
 class Observer(Backend):
@@ -45,14 +53,20 @@ class Observer(Backend):
         }
 
     def _note(self, name: str, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        (x,) = inputs
-        low, high = x.amin((0, 2, 3)), x.amax((0, 2, 3))
+        (x,), weight = inputs, layer.get_parameter("weight")
         if x.shape[1] == PICTURE_CHANNELS:  # the next picture may be lighter than any seen here
-            low, high = low.clamp(max=-1), high.clamp(min=1)
+            self._widen(name, x.new_tensor([-1, 1]).expand(1, PICTURE_CHANNELS, 1, 2))
+        self._widen(name, x)
+        self.work[name] = min(x[0, 0].numel(), output[0, 0].numel()) * weight.numel()
+        is_reflected = isinstance(layer, nn.Conv2d) and layer.padding_mode == "reflect"
+        suits = is_reflected and winograd.suits(weight.shape, layer.stride[0])  # type: ignore[index]
+        if suits and x.shape[2] >= winograd.TILE:
+            self._widen(name + winograd.RANGES_SUFFIX, winograd_rows(x))
+
+    def _widen(self, name: str, x: Tensor) -> None:
+        low, high = x.amin((0, 2, 3)), x.amax((0, 2, 3))
         lowest, highest = self._ends.get(name, (low, high))
         self._ends[name] = torch.stack([low.minimum(lowest), high.maximum(highest)])
-        pixels = min(x[0, 0].numel(), output[0, 0].numel())
-        self.work[name] = pixels * layer.get_parameter("weight").numel()
 
     def run(self, task: Task, inputs: Arrays) -> Arrays:
         outputs = self._modules[task](**{k: torch.tensor(v) for k, v in inputs.items()})

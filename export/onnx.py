@@ -100,8 +100,13 @@ def run(args: argparse.Namespace) -> int:
         accuracy = "" if change is None else f", accuracy {100 * change:+.1f} points"
         log.info(
             "INT8 in %d layers, on %d held-out pictures: %.1f dB%s; auto will %s it",
-            *(len(bundle.ranges), check.pictures, check.psnr, accuracy),
-            "use" if check.passed else "not use",
+            *(
+                sum(name.endswith(".weight") for name in bundle.ranges),
+                check.pictures,
+                check.psnr,
+                accuracy,
+            ),
+            "use" if check.passes(check.weight_bits) else "not use",
         )
     return 0
 

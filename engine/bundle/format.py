@@ -74,10 +74,12 @@ class Int8Check:
     pictures: int
     psnr: float
     accuracy_change: float | None  # in the chance that a face model's reader sees the edit
+    weight_bits: int = 8
 
-    @property
-    def passed(self) -> bool:
-        return self.psnr >= INT8_PSNR and abs(self.accuracy_change or 0) <= INT8_ACCURACY
+    def passes(self, weight_bits: int) -> bool:
+        """A bit less than was measured can cost up to 6 dB."""
+        psnr = self.psnr - 6 * max(self.weight_bits - weight_bits, 0)
+        return psnr >= INT8_PSNR and abs(self.accuracy_change or 0) <= INT8_ACCURACY
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,12 @@ def _load(bundle: Bundle, name: str) -> ir.Model:
     for tensor in model.graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT16:
             _widen(tensor, model.graph)
-    return ir.from_proto(model)
+    loaded = ir.from_proto(model)
+    for node in loaded.graph:
+        bias = node.inputs[2] if node.op_type == "Conv" and node.inputs[2:] else None
+        if bias and bias.const_value is not None and not bias.const_value.numpy().any():
+            node.resize_inputs(2)  # the exporter's zeros for no bias, which would stop a fusion
+    return loaded
 
 
 def _widen(weight: onnx.TensorProto, graph: onnx.GraphProto) -> None:

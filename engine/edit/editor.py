@@ -24,6 +24,8 @@ from engine.support.arrays import Array
 from engine.support.stopwatch import Stopwatch
 from engine.support.threads import Turns
 
+Run = Callable[[Task, Tensors], Tensors]
+
 GENERATOR = "generator"
 STEPS = steps_of([GENERATOR, *(task.name for task in STAGES.values())])
 
@@ -91,9 +93,9 @@ class Editor:
         with self._stage("crop"):
             shown, tone = normalise(pixels, images) if is_face else (images, None)
         inputs = {"image": self._padded(shown)}
-        vectors = {"style": self._styles(patches, lambda: run(Task.STYLE, inputs)["style"])}
-        if self._manifest.face:
-            vectors["reading"] = self._readings(batch, patches, images)
+        vectors = {"style": self._styles(patches, inputs["image"], run)}
+        if self._needs_reading(patches):
+            vectors["reading"] = self._readings(batch, patches, images, run)
         maps, smoother = None if is_finished else pixels.to_maps(images), None
         if histories:
             with turn(OBSERVE), self._stage("smooth"):
@@ -137,22 +139,35 @@ class Editor:
         is_full = all(patch.request.strength == 1 for patch in patches)
         return Task.FRAME if can_warp and as_it_is and is_full else Task.LAYERS
 
-    def _styles(self, patches: Sequence[Patch], encode: Callable[[], Tensor]) -> Tensor:
-        keeps = [patch.style is None for patch in patches]
-        if all(keeps):
-            return encode()
+    def _styles(self, patches: Sequence[Patch], images: Tensor, run: Run) -> Tensor:
+        """Only the pictures that keep their own style are encoded."""
+        keeps = np.array([patch.style is None for patch in patches])
+        if keeps.all():
+            return run(Task.STYLE, {"image": images})["style"]
         nothing = np.zeros(self._manifest.style_dim)
         given = self._table([nothing if p.style is None else p.style for p in patches])
-        return given + self._table(keeps)[:, None] * encode() if any(keeps) else given
+        if not keeps.any():
+            return given
+        own = run(Task.STYLE, {"image": images[self._pixels.upload(np.flatnonzero(keeps))]})
+        return given + self._table(list(np.eye(len(keeps))[:, keeps])) @ own["style"]
 
-    def _readings(self, batch: Batch, patches: Sequence[Patch], images: Tensor) -> Tensor:
+    def _needs_reading(self, patches: Sequence[Patch]) -> bool:
+        """A generator that redraws is not told the present domain, except as what is to be kept."""
+        if not self._manifest.face:
+            return False
+        is_at_hand = patches[0].face is not None or patches[0].histories is not None
+        return (
+            is_at_hand or self._manifest.edits or any(p.request.domain.kept.any() for p in patches)
+        )
+
+    def _readings(self, batch: Batch, patches: Sequence[Patch], images: Tensor, run: Run) -> Tensor:
         if faces := [patch.face for patch in patches if patch.face]:
             return self._networks.readings(faces)
         side = self._manifest.size
         if images.shape[1:3] != (side, side):  # a whole frame is taken to be an aligned face
             middle = Placement.filling(batch.pictures[0].size).matrix(side)
             images = batch.crop([p.row for p in patches], [middle] * len(patches), (side, side))
-        return self._networks.run(Task.READ, {"image": images})["present"]
+        return run(Task.READ, {"image": images})["present"]
 
     def _conditions(
         self, patches: Sequence[Patch], style: Tensor, reading: Tensor | None = None

@@ -71,7 +71,7 @@ def test_a_warp_keeps_its_positions_in_half_precision(faces):
     [
         ((128, 136, 3, 3), (32, 32), False, "MatMul"),
         ((128, 128, 3, 3), (33, 38), False, "MatMul"),
-        ((3, 16, 7, 7), (12, 20), False, "DepthToSpace"),
+        ((3, 16, 7, 7), (12, 20), False, "Transpose"),
         ((8, 4, 3, 3), (9, 14), True, "Convolution"),
     ],
 )

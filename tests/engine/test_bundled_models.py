@@ -17,7 +17,7 @@ def test_the_three_models_are_small_calibrated_and_have_cards():
     assert bundled_models() == ["faces", "seasons", "sketches"]
     assert sum(file.stat().st_size for file in BUNDLED_MODELS.glob("*/*")) <= 32e6
     for name in bundled_models():
-        assert open_bundle(name).manifest.int8.passed
+        assert open_bundle(name).manifest.int8.passes(weight_bits=7)
         assert "## Terms" in (BUNDLED_MODELS / name / "README.md").read_text("utf-8")
 
 

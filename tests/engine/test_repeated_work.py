@@ -1,12 +1,18 @@
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from dmit_core.networks import DMIT
 from engine import Translator
 from engine.backends.openvino import backend as openvino
 from engine.backends.openvino import compiled_cache
+from engine.bundle.tasks import Task
+from engine.bundle.trained import TrainedModel
+from export.bundle import read_checkpoint, write_bundle
 from tests.helpers import noise, worst
 
 
@@ -88,3 +94,50 @@ def test_one_content_encoding_serves_many_styles(request, model, frame, monkeypa
     assert worst(translator.translate(frame, samples=3, seed=1, **options), np.stack(alone)) <= 1
     assert worst(translator.translate([frame] * 3, style=styles, **options), np.stack(alone)) <= 1
     assert sum(encoded) == 2
+
+
+@pytest.fixture
+def pictures_seen(monkeypatch):
+    seen, run = Counter(), openvino.OpenVinoBackend.run
+
+    def counted(self, task, inputs):
+        seen[task] += len(inputs["image"])
+        return run(self, task, inputs)
+
+    monkeypatch.setattr(openvino.OpenVinoBackend, "run", counted)
+    return seen
+
+
+def test_samples_are_read_once_and_never_encoded(faces, frame, pictures_seen):
+    faces.translate(frame, domain="old", region="frame", samples=3)
+    assert (pictures_seen[Task.READ], pictures_seen[Task.STYLE]) == (1, 0)
+
+
+def test_only_pictures_that_keep_their_style_are_encoded(seasons, pictures_seen):
+    pictures, given = noise(8, 32, 32, 3), np.ones(8)
+
+    def source():
+        for number, picture in enumerate(pictures):
+            stream.update(style=given if number % 2 else "keep")
+            yield picture
+
+    stream = seasons.stream(source(), domain="winter", temporal=False)
+    results = list(stream)
+    assert pictures_seen[Task.STYLE] == 4
+    for number, style in ((6, "keep"), (7, given)):
+        alone = seasons.translate(pictures[number], domain="winter", style=style)
+        assert worst(results[number], alone) <= 1
+
+
+def test_a_generator_that_redraws_needs_no_reader_when_nothing_is_kept(
+    tiny_model, tmp_path, pictures_seen
+):
+    faces = read_checkpoint("faces")
+    network = DMIT(replace(tiny_model.network.config, domain_dim=12)).eval().requires_grad_(False)
+    model = TrainedModel(network, faces.groups, faces.size, reader=faces.reader, face=faces.face)
+    write_bundle(model, tmp_path / "bundle")
+    with Translator(tmp_path / "bundle", backend="openvino") as translator:
+        for domain, reads in ((np.eye(12)[0], 0), ("smile", 1)):
+            pictures_seen.clear()
+            translator.translate(noise(128, 128, 3), domain=domain, region="frame")
+            assert pictures_seen[Task.READ] == reads

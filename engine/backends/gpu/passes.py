@@ -116,9 +116,6 @@ def _cast(tape: Tape, value: ir.Value, dtype: DataType) -> ir.Value:
 
 def _simplify_convolutions(graph: ir.Graph, manifest: Manifest) -> None:
     for node in [node for node in graph if node.op_type == "Conv"]:
-        bias = known(operand(node, 2)) if node.inputs[2:] else None
-        if bias is not None and not bias.any():
-            node.resize_inputs(2)  # the exporter's zeros for no bias
         kernel, tape = _weight(node, 1), Tape()
         if (side := block_side(kernel.shape, manifest)) == 1:
             continue

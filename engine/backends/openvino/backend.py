@@ -102,17 +102,21 @@ class _AnySize:
 
 
 class OpenVinoBackend(Backend):
-    def __init__(self, bundle: Bundle, precision: str) -> None:
+    def __init__(self, bundle: Bundle, precision: str, weight_bits: int | None = None) -> None:
+        """`weight_bits` is for calibration, which may have INT8 simulated in floats."""
         self._core, self._bundle = openvino_core(), bundle
         native = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         floats, check = "bf16" if "BF16" in native else "fp32", bundle.manifest.int8
-        if precision == "auto":
-            precision = "int8" if check and check.passed and int8.is_exact() else floats
-        elif precision == "int8" and not bundle.ranges:
+        if precision == "int8" and not bundle.ranges:
             raise BackendError("this bundle has no int8: export it with --calibrate")
-        elif precision.upper() not in native or (precision == "int8" and not int8.is_exact()):
+        if precision in ("auto", "int8") and bundle.ranges:
+            weight_bits = weight_bits or int8.exact_weight_bits()
+        if precision == "auto":
+            precision = "int8" if check and weight_bits and check.passes(weight_bits) else floats
+        elif not (weight_bits if precision == "int8" else precision.upper() in native):
             raise BackendError(f"this CPU has no {precision} arithmetic")  # OpenVINO would not say
         self.precision, self._floats = precision, floats if precision == "int8" else precision
+        self._weight_bits = weight_bits or 8
         self._streams = min(
             self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1], PARALLEL_PICTURES
         )
@@ -171,7 +175,9 @@ class OpenVinoBackend(Backend):
             config |= {"NUM_STREAMS": str(self._streams), "PERFORMANCE_HINT": "THROUGHPUT"}
         build = partial(self._compile, key, inputs, config)
         if identity := self._bundle.identity:
-            return cached(self._core, (identity, self.precision, key), config, build)
+            return cached(
+                self._core, (identity, self.precision, self._weight_bits, key), config, build
+            )
         return build()
 
     def _compile(self, key: _Key, inputs: Arrays, config: dict[str, object]) -> Any:
@@ -191,7 +197,7 @@ class OpenVinoBackend(Backend):
         if key.task in RETOUCH_TASKS:
             rewrite_enlargements(model)
         else:
-            rewrite_layers(model, self._floats, ranges)
+            rewrite_layers(model, self._floats, ranges, self._weight_bits)
         return self._core.compile_model(model, "CPU", config)
 
     def close(self) -> None:

@@ -5,52 +5,39 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.libraries import import_openvino
-from engine.backends.openvino import int8
+from engine.backends.openvino import int8, winograd
+from engine.backends.openvino.int8 import ops
 from engine.bundle import Ranges
 from engine.bundle.graphs import ENCODER
 from engine.support.arrays import Array
 
-ov = import_openvino()
-ops = ov.opset13
-
-# Winograd's F(4×4, 3×3), after Lavin and Gray (2016): a 6×6 patch gives a 4×4 tile with a quarter
-# of the multiplications. Each matrix acts on one axis.
-TILE, PATCH = 4, 6
-_POINTS = np.array([0, 1, -1, 2, -0.5])  # and infinity; these keep the rounding error small
-WINOGRAD_CHANNELS, WINOGRAD_PIXELS = 128, 32 * 32  # below either, the transforms cost the gain
-FEW_CHANNELS = 8
+FEW_CHANNELS = 8  # which leave most vector lanes idle
 
 
-def _powers(count: int) -> Array:
-    return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
-
-
-def _on_both_axes(matrix: Array) -> Array:
-    return np.kron(matrix, matrix).astype(np.float32)
-
-
-_KERNEL_IN = _on_both_axes(_powers(3))
-_PATCH_IN = _on_both_axes(np.linalg.inv(_powers(PATCH)).T)
-_TILE_OUT = _on_both_axes(_powers(TILE).T)
-
-
-def rewrite_layers(model: Any, precision: str, ranges: Ranges | None = None) -> None:
+def rewrite_layers(
+    model: Any, precision: str, ranges: Ranges | None = None, weight_bits: int = 8
+) -> None:
     """A convolution whose weight has a calibration range in `ranges` is also quantized to INT8."""
-    for node in model.get_ordered_ops():
-        if node.get_type_name() in ("Convolution", "ConvolutionBackpropData"):
-            name = node.input_value(1).get_node().get_friendly_name().removeprefix(ENCODER)
-            _rewrite(node, precision, np.array(ranges[name]) if ranges and name in ranges else None)
+    for node in _of_type(model, "Convolution", "ConvolutionBackpropData"):
+        _rewrite(node, precision, ranges or {}, weight_bits)
     rewrite_enlargements(model)
+    for node in _of_type(model, "DepthToSpace"):
+        _, channels, height, _ = _shape(node.output(0))
+        if height and channels <= FEW_CHANNELS:
+            node.output(0).replace(_shuffled_to_planes(node).output(0))
+    model.validate_nodes_and_infer_types()
 
 
 def rewrite_enlargements(model: Any) -> None:
-    for node in model.get_ordered_ops():
-        if node.get_type_name() == "Interpolate" and node.get_attributes()["mode"] != "nearest":
-            _, channels, height, width = _shape(node.output(0))
-            if height and channels <= FEW_CHANNELS:
-                node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
+    for node in _of_type(model, "Interpolate"):
+        _, channels, height, width = _shape(node.output(0))
+        if node.get_attributes()["mode"] != "nearest" and height and channels <= FEW_CHANNELS:
+            node.output(0).replace(_enlarged(node.input_value(0), height, width).output(0))
     model.validate_nodes_and_infer_types()
+
+
+def _of_type(model: Any, *types: str) -> list[Any]:
+    return [node for node in model.get_ordered_ops() if node.get_type_name() in types]
 
 
 def _shape(value: Any) -> list[int]:
@@ -58,37 +45,54 @@ def _shape(value: Any) -> list[int]:
     return [side.get_length() if side.is_static else 0 for side in value.get_partial_shape()]
 
 
-def _rewrite(node: Any, precision: str, value_range: Array | None) -> None:
-    x, y, kernel = node.input_value(0), node.output(0), node.input_value(1).get_node().data
-    stride, pads = node.get_strides()[0], list(node.get_pads_begin())
+def _rewrite(node: Any, precision: str, ranges: Ranges, weight_bits: int) -> None:
+    x, y, weight = node.input_value(0), node.output(0), node.input_value(1).get_node()
+    kernel, name = weight.data, weight.get_friendly_name().removeprefix(ENCODER)
+    stride, zeros, source = node.get_strides()[0], node.get_pads_begin()[0], x.get_node()
     (outputs, inputs, side, _), (_, _, height, width) = kernel.shape, _shape(y)
+    ends, row_ends = (np.array(ranges.get(name + end, [])) for end in ("", winograd.RANGES_SUFFIX))
     users = [port.get_node() for port in y.get_target_inputs()]
+    is_reflected = source.get_type_name() == "Pad" and source.get_pad_mode() == "reflect"
+    is_large = height * width >= winograd.LEAST_PIXELS and is_reflected
 
-    def convolution(kernel: Array, stride: int) -> Any:
-        if value_range is not None:
-            return int8.convolution(x, kernel, value_range, stride, pads)
-        return ops.convolution(x, ops.constant(kernel), [stride] * 2, pads, pads, [1, 1])
+    def convolution(kernel: Array, stride: int, x: Any = x, zeros: int = zeros) -> Any:
+        if ends.size:
+            return int8.convolution(x, kernel, ends, weight_bits, stride, zeros).output(0)
+        pads = [zeros] * 2
+        return ops.convolution(x, ops.constant(kernel), [stride] * 2, pads, pads, [1, 1]).output(0)
 
     if node.get_type_name() == "ConvolutionBackpropData":
-        if value_range is not None:
+        if ends.size:
             y.replace(_interleaved(convolution(_four_phases(kernel), 1)).output(0))
     elif stride == 1 and [user.get_type_name() for user in users] == ["AvgPool"]:
-        pooled = convolution(np.mean(_shifted_by_one(kernel), axis=0), 2)
-        users[0].output(0).replace(pooled.output(0))
+        users[0].output(0).replace(convolution(np.mean(_shifted_by_one(kernel), axis=0), 2))
+    elif source.get_type_name() == "AvgPool" and inputs <= FEW_CHANNELS and stride > 1:
+        shrink = source.get_kernel()[0]
+        spread = kernel.repeat(shrink, 2).repeat(shrink, 3) / np.float32(shrink**2)
+        y.replace(convolution(spread, shrink * stride, source.input_value(0), shrink * zeros))
     elif stride == 1 and outputs <= 4 and side == 7 and height % 2 == width % 2 == 0:
-        # Three channels leave most vector lanes idle; four pixels' worth fills them.
-        blocks = convolution(np.concatenate(_shifted_by_one(kernel)), 2)
+        blocks = convolution(np.concatenate(_shifted_by_one(kernel)), 2)  # four pixels at a time
         y.replace(ops.depth_to_space(blocks, "blocks_first", 2).output(0))
-    elif value_range is not None:
-        y.replace(convolution(kernel, stride).output(0))
-    elif (
-        precision == "fp32"  # the transforms would multiply a half type's rounding error
-        and (side, stride) == (3, 1)
-        and min(inputs, outputs) >= WINOGRAD_CHANNELS
-        and height * width >= WINOGRAD_PIXELS
-        and _is_reflection(x.get_node())
-    ):
-        y.replace(_winograd(x.get_node().input_value(0), kernel).output(0))
+    elif row_ends.size and is_large:
+        rows = winograd.in_int8(source.input_value(0), kernel, ends, row_ends, weight_bits)
+        y.replace(rows.output(0))
+    elif ends.size:
+        y.replace(convolution(kernel, stride))
+    # The transforms would multiply a half type's rounding error.
+    elif precision == "fp32" and is_large and winograd.suits(kernel.shape, stride):
+        y.replace(winograd.in_fp32(source.input_value(0), kernel).output(0))
+
+
+def _shuffled_to_planes(shuffle: Any) -> Any:
+    """The same pixel shuffle, after which the picture's arithmetic runs along rows."""
+    x, settings = shuffle.input_value(0), shuffle.get_attributes()
+    (_, _, rows, columns), side = x.shape, settings["block_size"]
+    is_blocks_first = settings["mode"] == "blocks_first"
+    depth = (side, side, -1) if is_blocks_first else (-1, side, side)
+    order = [4, 0, 2, 1, 3] if is_blocks_first else [2, 0, 3, 1, 4]
+    pixels = ops.transpose(x, np.array([0, 2, 3, 1]))
+    planes = ops.transpose(ops.reshape(pixels, np.array([rows, columns, *depth]), False), order)
+    return ops.reshape(planes, np.array([1, -1, side * rows, side * columns]), False)
 
 
 def _enlarged(x: Any, height: int, width: int) -> Any:
@@ -115,44 +119,7 @@ def _interleaved(phases: Any) -> Any:
     return ops.slice(pixels, *(np.array([n, n]) for n in (1, -1, 1)), np.array([2, 3]))
 
 
-def _is_reflection(node: Any) -> bool:
-    return node.get_type_name() == "Pad" and node.get_attributes()["pad_mode"] == "reflect"
-
-
 def _shifted_by_one(kernel: Array) -> list[Array]:
     """The kernel of each pixel in a 2×2 block, over the window that the four share."""
     shifts = product((0, 1), repeat=2)
     return [np.pad(kernel, [(0, 0), (0, 0), (y, 1 - y), (x, 1 - x)]) for y, x in shifts]
-
-
-def _patch_positions(side: int) -> Array:
-    """(PATCH, tiles) along one axis. The reflection padding is in these, so it costs nothing."""
-    reflected = np.pad(np.arange(side), (1, 1 + -side % TILE), mode="reflect")
-    return reflected[np.arange(PATCH)[:, None] + np.arange(0, side, TILE)]
-
-
-def _winograd(x: Any, kernel: Array) -> Any:
-    _, inputs, height, width = x.shape
-    outputs, points = len(kernel), PATCH**2
-    rows, columns = _patch_positions(height), _patch_positions(width)
-    sources = rows[:, None, :, None] * width + columns[None, :, None, :]
-    tiles = sources[0, 0].size
-    order = np.arange(TILE**2 * tiles).reshape(TILE, TILE, *sources.shape[2:])
-    targets = order.transpose(2, 0, 3, 1).reshape(TILE * rows.shape[1], -1)[:height, :width]
-    weights = (_KERNEL_IN @ kernel.transpose(2, 3, 1, 0).reshape(9, -1)).reshape(
-        -1, inputs, outputs
-    )
-
-    def shaped(value: Any, *shape: int) -> Any:
-        return ops.reshape(value, np.array(shape), False)
-
-    def product_of(left: Any, right: Any) -> Any:
-        return ops.matmul(left, right, False, False)
-
-    pixels = shaped(ops.transpose(x, np.array([0, 2, 3, 1])), -1, inputs)
-    patches = shaped(ops.gather(pixels, sources.ravel().astype(np.int32), 0), points, -1)
-    spectra = shaped(product_of(_PATCH_IN, patches), points, tiles, inputs)
-    mixed = shaped(product_of(spectra, ov.op.Constant(ov.Tensor(weights))), points, -1)
-    tiled = shaped(product_of(_TILE_OUT, mixed), -1, outputs)
-    pixels = ops.gather(tiled, targets.ravel().astype(np.int32), 0)
-    return ops.transpose(shaped(pixels, 1, height, width, outputs), np.array([0, 3, 1, 2]))
