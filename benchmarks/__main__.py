@@ -1,19 +1,26 @@
 """Time the engine beside PyTorch eager and plain exports, taking turns in one run."""
 
+from __future__ import annotations
+
 import os
 import statistics
 import sys
 import time
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from benchmarks.baselines import Run
-from benchmarks.workloads import PAPER, Workload, build_workload, prepare_model
 from engine.backends.libraries import openvino_core
-from engine.errors import UsageError
+from engine.errors import BackendError, UsageError
 from engine.support.console import Parser, run_command
 
+if TYPE_CHECKING:
+    from benchmarks.baselines import Run
+    from benchmarks.workloads import Workload
+
+BASELINE_LIBRARIES = "torch", "onnxscript", "safetensors", "onnxruntime"
 SETTLE_SECONDS = 0.1  # for the last library's threads to stop spinning
 TURN_SECONDS = 0.2
 
@@ -45,17 +52,23 @@ def print_table(workload: Workload, batch: int, rounds: int) -> None:
 
 def main(argv: list[str] | None = None) -> int:
     parser = Parser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--model", nargs="+", default=[PAPER, "faces"], help="paper, or bundles")
+    parser.add_argument("--model", nargs="+", default=["paper", "faces"], help="paper, or bundles")
     parser.add_argument("--size", type=int, nargs="+", help="default: the model's own")
     parser.add_argument("--batch", type=int, nargs="+", default=[1])
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args(argv)
     if min(args.rounds, *args.batch) < 1 or any(s < 32 or s % 8 for s in args.size or []):
         raise UsageError("rounds and batch must be 1 or more, and size a multiple of 8 from 32")
+    if missing := [name for name in BASELINE_LIBRARIES if not find_spec(name)]:
+        raise BackendError(
+            f"the baselines need {', '.join(missing)}: pip install '.[train,onnxruntime]'"
+        )
+    from benchmarks.workloads import PAPER, build_workload, prepare_model
 
     processor = openvino_core().get_property("CPU", "FULL_DEVICE_NAME").strip()
     libraries = ", ".join(
-        f"{name} {version(name)}" for name in ("torch", "onnxruntime", "openvino")
+        f"{name} {version(packages_distributions()[name][0])}"
+        for name in ("torch", "onnxruntime", "openvino")
     )
     print(f"{processor}, {os.cpu_count()} logical cores; {libraries}")
     with TemporaryDirectory() as scratch:

@@ -12,13 +12,13 @@ from benchmarks.baselines import Run, open_baselines
 from dmit_core.config import PRESETS
 from dmit_core.networks import DMIT
 from engine import Translator
-from engine.bundle import SAMPLE
+from engine.bundle import SAMPLE, open_bundle
 from engine.bundle.modules import ReaderGraph, StyleGraph, to_levels, to_network
-from engine.bundle.trained import TrainedModel
+from engine.bundle.trained import TrainedModel, read_bundle
 from engine.edit.domains import group_matrix, settle_present
 from engine.media.images import read_image
 from engine.support.arrays import Array
-from export.bundle import read_checkpoint, write_bundle
+from export.bundle import write_bundle
 
 PAPER = "paper"  # the paper's network, with random weights: they time it as well as any
 
@@ -42,7 +42,7 @@ class Workload:
 def prepare_model(name: str, scratch: Path) -> tuple[TrainedModel, str]:
     """The model, and what to give `Translator` for it."""
     if name != PAPER:
-        return read_checkpoint(name), name
+        return read_bundle(open_bundle(name)), name
     torch.manual_seed(0)
     model = TrainedModel(DMIT(PRESETS[PAPER]).eval().requires_grad_(False))
     write_bundle(model, scratch / PAPER)
@@ -62,6 +62,8 @@ def build_workload(model: TrainedModel, bundle: str, size: int, batch: int) -> W
         inputs.append(
             torch.from_numpy(settle_present(reading, domain, group_matrix(model.manifest())))
         )
+    elif model.network.config.edits:  # with no reader, it is not told the present domain
+        inputs.append(torch.zeros(domain.shape))
     baselines = open_baselines(model.network, tuple(inputs))
 
     ours: dict[str, Run] = {}

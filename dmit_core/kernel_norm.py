@@ -1,7 +1,7 @@
 """The fused op on PyTorch tensors, through the Triton kernels. For inference only."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dmit_core import kernels
 from dmit_core.norm import FusedNorm
@@ -11,6 +11,14 @@ class KernelNorm(FusedNorm):
     """Gives a channels-last tensor, which is the inside of a larger one if `border` is set."""
 
     border = 0  # pixels of reflection to write around the result; see `with_border`
+    eight_bits: torch.dtype | None = None  # a type to write the result in too; see `in_eight_bits`
+    writes_floats = True
+    step: Tensor
+
+    def quantize(self, dtype: torch.dtype, step: float, *, keeps_floats: bool) -> None:
+        """Without `keeps_floats`, the result is good only for its shape and `in_eight_bits`."""
+        self.eight_bits, self.writes_floats = dtype, keeps_floats
+        self.step = nn.Buffer(torch.tensor([step]))
 
     def forward(
         self,
@@ -35,6 +43,7 @@ class KernelNorm(FusedNorm):
         x, grid, edge = _nhwc(x), variant.grid(batch, height, width), self.border
         moments = x.new_empty(variant.moments_shape(batch, height, width), dtype=torch.float32)
         y = x.new_empty(batch, height + 2 * edge, width + 2 * edge, channels)
+        quantized = self.eight_bits and torch.empty_like(y, dtype=self.eight_bits)
         kernels.measure[grid](
             x, height * width, moments, **variant.measure_constants, num_warps=kernels.WARPS
         )
@@ -44,21 +53,28 @@ class KernelNorm(FusedNorm):
             None if scale is None else scale.contiguous(),
             bias,
             None if residual is None else _nhwc(residual),
+            self.step if self.eight_bits else None,
             height,
             width,
-            y,
+            y if self.writes_floats else None,
+            quantized,
             **variant.apply_constants,
             num_warps=kernels.WARPS,
         )
         whole = y.permute(0, 3, 1, 2)
         inside = whole[:, :, edge : edge + height, edge : edge + width]
-        inside.bordered = whole, edge  # type: ignore[attr-defined]
+        inside.bordered, inside.quantized = (whole, edge), quantized  # type: ignore[attr-defined]
         return inside
 
 
 def with_border(x: Tensor) -> tuple[Tensor, int]:
     """`x` with the reflection that a `KernelNorm` wrote around it, and how wide that is."""
     return getattr(x, "bordered", (x, 0))
+
+
+def in_eight_bits(x: Tensor) -> Tensor:
+    """What a `KernelNorm` wrote beside `x`: NHWC, with the same border."""
+    return x.quantized  # type: ignore[attr-defined]
 
 
 def _nhwc(x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 Each picture's pixels are cut into runs, and one program takes one run of one block of channels.
 `measure` writes each run's moments; `apply` merges them and writes the result. They need no
-workspace and no atomics, and take inputs, then 32-bit sizes, then the output, as TensorRT does.
+workspace and no atomics, and take inputs, then 32-bit sizes, then outputs, as TensorRT does.
 """
 
 from collections.abc import Callable
@@ -94,6 +94,17 @@ def reflect(position: tl.tensor, side: tl.tensor) -> tl.tensor:
     return side - 1 - tl.abs(side - 1 - tl.abs(position))
 
 
+@triton.jit
+def _saturated(values: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
+    if TYPE.is_int():  # a cast alone would truncate
+        rounded = tl.floor(tl.clamp(values, -127.0, 127.0) + 0.5).to(TYPE)
+    else:
+        # To three bits first, because the interpreter's own rounding loses the carry.
+        bits = tl.clamp(values, -448.0, 448.0).to(tl.int32, bitcast=True)
+        rounded = ((bits + (1 << 19)) >> 20 << 20).to(tl.float32, bitcast=True).to(TYPE)
+    return rounded
+
+
 @triton.jit(do_not_specialize=["height", "width"])
 def apply(
     x: tl.tensor,  # (N, H, W, C)
@@ -101,9 +112,11 @@ def apply(
     scale: tl.tensor,  # (C) in FP32, or None
     bias: tl.tensor,  # (C) or (N, C) in FP32, or None
     residual: tl.tensor,  # as `x` inside a border of RESIDUAL_BORDER, or None
+    step: tl.tensor,  # (1) in FP32: the unit of `quantized`, or None
     height: tl.tensor,
     width: tl.tensor,
     y: tl.tensor,  # as `x` inside a reflected border of BORDER, ready for the next convolution
+    quantized: tl.tensor,  # `y` in INT8 or FP8. Either of the two may be None
     CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
@@ -134,7 +147,11 @@ def apply(
     y_width, residual_width = width + 2 * BORDER, width + 2 * RESIDUAL_BORDER
     y_pixels = (height + 2 * BORDER) * y_width
     x += picture * pixels * CHANNELS
-    y += picture * y_pixels * CHANNELS
+    if y is not None:
+        y += picture * y_pixels * CHANNELS
+    if quantized is not None:
+        quantized += picture * y_pixels * CHANNELS
+        inverse_step = 1 / tl.load(step)
     if residual is not None:
         residual += picture * (height + 2 * RESIDUAL_BORDER) * residual_width * CHANNELS
     length = tl.cdiv(y_pixels, runs)
@@ -157,7 +174,11 @@ def apply(
             values = tl.where(values < 0, values * SLOPE, values)
         if residual is not None:
             values += tl.load(_pixels(residual, skipped, channels, CHANNELS), inside)
-        tl.store(_pixels(y, target, channels, CHANNELS), values.to(y.dtype.element_ty), inside)
+        if y is not None:
+            tl.store(_pixels(y, target, channels, CHANNELS), values.to(y.dtype.element_ty), inside)
+        if quantized is not None:
+            units = _saturated(values * inverse_step, quantized.dtype.element_ty)
+            tl.store(_pixels(quantized, target, channels, CHANNELS), units, inside)
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,9 @@ class Observer(Backend):
             self._widen(name, x.new_tensor([-1, 1]).expand(1, PICTURE_CHANNELS, 1, 2))
         self._widen(name, x)
         self.work[name] = min(x[0, 0].numel(), output[0, 0].numel()) * weight.numel()
-        is_reflected = isinstance(layer, nn.Conv2d) and layer.padding_mode == "reflect"
-        suits = is_reflected and winograd.suits(weight.shape, layer.stride[0])  # type: ignore[index]
-        if suits and x.shape[2] >= winograd.TILE:
+        if not (isinstance(layer, nn.Conv2d) and layer.padding_mode == "reflect"):
+            return
+        if winograd.suits(weight.shape, layer.stride[0]) and x.shape[2] >= winograd.TILE:
             self._widen(name + winograd.RANGES_SUFFIX, winograd_rows(x))
 
     def _widen(self, name: str, x: Tensor) -> None:

@@ -21,7 +21,12 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         choices=["auto", *prebuild.FUSIONS],
         help="auto keeps the faster",
     )
-    add("--precision", default="fp16", choices=["fp16", "fp32"])
+    add(
+        "--precision",
+        default="auto",
+        choices=["auto", "fp16", "fp32", "int8", "fp8"],
+        help="auto builds fp16, and int8 too for a calibrated bundle",
+    )
     add("--size", type=int, nargs=2, metavar=("W", "H"), help="default: the model's own")
     add("--image-type", default="uint8", choices=["uint8", "float32"])
     add(
@@ -37,17 +42,20 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def run(args: argparse.Namespace) -> int:
     bundle = open_bundle(args.bundle)
-    wanted = prebuild.engine_specs(bundle, args.size, args.image_type, args.precision, args.fusion)
+    is_auto = args.precision == "auto"
+    precision = "fp16" if is_auto else args.precision
+    wanted = prebuild.engine_specs(bundle, args.size, args.image_type, precision, args.fusion)
+    tried = prebuild.in_int8(wanted) if is_auto and not args.capability else []
     if args.capability and not args.output:
         raise UsageError("--capability needs -o: only validated engines go in the cache")
-    for spec in wanted if args.output and not args.overwrite else []:
+    for spec in wanted + tried if args.output and not args.overwrite else []:
         if (path := prebuild.engine_file(args.output, spec)).exists():
             raise EngineError(f"{path} exists; give --overwrite to replace it")
     try:
         if args.capability:
             prebuild.build_unvalidated(bundle, wanted, args.output, args.capability)
         else:
-            prebuild.build_validated(bundle, wanted, args.output)
+            prebuild.build_validated(bundle, wanted, args.output, tries_int8=is_auto)
     except ImportError as error:
         raise BackendError(f"{one_line(error)} (pip install '.[tensorrt]')") from error
     return 0

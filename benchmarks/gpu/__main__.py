@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from importlib.metadata import distributions
@@ -20,14 +21,17 @@ from benchmarks.gpu.runners import BASELINES, COMPILED, EAGER, PLAIN_TENSORRT
 from benchmarks.gpu.timing import Shape, Timing
 from benchmarks.workloads import PAPER, prepare_model
 from engine.backends import GPU_BACKENDS
+from engine.backends.gpu.eight_bits import FORMATS
+from engine.backends.gpu.probes import LEAST_DECIBELS
 from engine.backends.libcuda import find_gpu
-from engine.backends.tensorrt.probes import LEAST_DECIBELS
+from engine.bundle import open_bundle
 from engine.errors import BackendError, UsageError
 from engine.support.console import Parser, log, run_command
 
 ROOT = Path(__file__).parents[2]
 SHAPES = sorted(product((128, 256, 512, 1024), (1, 8, 32)), key=lambda shape: shape != HEADLINE)
-LIBRARIES = {"torch", "triton", "pycuda", "tensorrt", "tensorrt-rtx", "onnxruntime-gpu"}
+LIBRARIES = {"torch", "triton", "pycuda", "onnxruntime-gpu"}
+LIBRARIES |= {f"tensorrt{kind}{cuda}" for kind in ("", "-rtx") for cuda in ("", "-cu12", "-cu13")}
 SPARE_SECONDS = 20  # for starting up, and for the report
 HEADLINE_SECONDS = 30  # that a runner needs to start and to time one shape
 CORES = os.cpu_count() or 1
@@ -98,12 +102,13 @@ def compile_side_by_side(bundle: str, deadline: float) -> None:
         choice.unlink()
 
 
-def choose_runners(installed: dict[str, str]) -> list[str]:
-    has_tensorrt = "pycuda" in installed and installed.keys() & {"tensorrt", "tensorrt-rtx"}
-    backends = ["cuda", *["tensorrt"] * bool(has_tensorrt)]
+def choose_runners(installed: dict[str, str], eight_bits: Sequence[str] = ()) -> list[str]:
+    has_tensorrt = any(name.startswith("tensorrt") for name in installed)
+    backends = ["cuda", *["tensorrt"] * has_tensorrt]
+    quantized = [f"{name}, {precision}" for name in backends for precision in eight_bits]
     backends += ["onnxruntime-cuda"] * ("onnxruntime-gpu" in installed)
     streams = [f"{name}, stream from host" for name in backends]
-    return [*backends, *streams, EAGER, COMPILED, *[PLAIN_TENSORRT] * bool(has_tensorrt)]
+    return [*backends, *quantized, *streams, EAGER, COMPILED, *[PLAIN_TENSORRT] * has_tensorrt]
 
 
 def time_everything(runners: list[str], bundle: str, deadline: float) -> Timings:
@@ -126,6 +131,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--no-tests", action="store_true", help="only time")
     parser.add_argument("--main-job", action="store_true", help="time that alone")
     parser.add_argument("--face-detector", default="cascade", help="a YuNet file, for the main job")
+    parser.add_argument("--model", help="a bundle of the paper's network: calibrated, for 8 bits")
     args = parser.parse_args(argv)
     if args.minutes is not None and not args.minutes >= 1:
         raise UsageError(f"minutes must be 1 or more, not {args.minutes}")
@@ -134,8 +140,17 @@ def main(argv: list[str] | None = None) -> int:
         raise BackendError(f"PyTorch {torch.__version__} cannot use the {gpu.name}")
     versions = {d.name.lower().replace("_", "-"): d.version for d in distributions()}
     installed = {name: versions[name] for name in sorted(LIBRARIES & versions.keys())}
-    machine = {"device": gpu.name, **installed, "cuDNN": str(torch.backends.cudnn.version())}
-    runners = choose_runners(installed)
+    machine = {
+        "device": gpu.name,
+        "weights": args.model or "random",
+        **installed,
+        "cuDNN": str(torch.backends.cudnn.version()),
+    }
+    given = open_bundle(args.model) if args.model else None
+    if given and given.manifest.edits:
+        raise UsageError("--model takes a network that redraws, as the paper's does")
+    supported = [k for k, form in FORMATS.items() if gpu.capability >= form.least_capability]
+    runners = choose_runners(installed, supported if given and given.ranges else ())
     seconds = 60 * (args.minutes or (90 if PLAIN_TENSORRT in runners else 10)) - SPARE_SECONDS
     args.output.mkdir(parents=True, exist_ok=True)
 
@@ -145,7 +160,7 @@ def main(argv: list[str] | None = None) -> int:
         workers, checks = str(max(1, min(CORES // 3, 5))), []
         if not args.no_tests:
             checks.append(pool.submit(run_tests, seconds / 2, "-n", workers, "-k", f"not {ALONE}"))
-        bundle = prepare_model(PAPER, Path(scratch))[1]
+        bundle = str(given.folder.resolve()) if given else prepare_model(PAPER, Path(scratch))[1]
         if not args.main_job:
             compile_side_by_side(bundle, start + seconds / 2)
         outcomes = [check.result() for check in checks]

@@ -3,10 +3,9 @@
 from benchmarks.gpu.main_job import H100_TARGETS, LIVE, Result
 from benchmarks.gpu.runners import BASELINES, COMPILED, EAGER
 from benchmarks.gpu.timing import Shape, Timing
-from engine.backends import GPU_BACKENDS
 
 HEADLINE = 256, 32
-H100_FRAMES_A_SECOND = 3400  # half of what its arithmetic allows
+H100_FRAMES_A_SECOND = 4800  # twice torch.compile
 
 Timings = dict[tuple[str, Shape], Timing]
 
@@ -33,7 +32,7 @@ def _targets(timings: Timings, runners: list[str], device: str) -> list[str]:
         max(baselines) if all(baselines) else None
     )  # one that was not timed could be the best
     lines = [_row("At 256×256, batch 32", "Measured", "Target", "Met"), _row(*["---"] * 4)]
-    for name in filter(rates.get, GPU_BACKENDS):
+    for name in (name for name in rates if name not in BASELINES and "stream" not in name):
         ours, streamed = rates[name], rates.get(f"{name}, stream from host")
         for what, value, base, target in [
             ("frames/s on an H100", ours, "H100" in device, H100_FRAMES_A_SECOND),
@@ -55,7 +54,7 @@ def markdown(
     lines += [", ".join(f"{name} {value}" for name, value in machine.items()), ""]
     lines += ["## Tests", "", "```", tests, "```", "", "## Speed", ""]
     lines += [
-        "The paper's content encoder and generator, with random weights, in FP16. Each cell has"
+        "The paper's content encoder and generator, in FP16 unless a column says. Each cell has"
         " frames a second, the latency of one batch, and the PSNR against FP32.",
         "",
         _row("Size", "Batch", *runners),

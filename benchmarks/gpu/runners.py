@@ -1,4 +1,4 @@
-"""Each way to run the content encoder and the generator in FP16 on a GPU."""
+"""Each way to run the content encoder and the generator on a GPU."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -15,9 +15,12 @@ from torch import Tensor
 from benchmarks.baselines import PlainNetwork
 from engine import Translator
 from engine.backends import GPU_BACKENDS, open_backend
-from engine.backends.gpu.backend import GpuBackend
+from engine.backends.gpu.backend import GpuBackend, device_layout
+from engine.backends.gpu.eight_bits import FORMATS
 from engine.backends.gpu.protocols import Slot
 from engine.backends.gpu.tensors import run_on_device
+from engine.backends.tensorrt.prebuild import build_validated
+from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import SAMPLE, Bundle
 from engine.bundle.modules import to_levels, to_network
 from engine.bundle.tasks import Layout, Task
@@ -63,9 +66,13 @@ Run = Callable[[], Tensor]  # one batch, which need not have finished when it re
 Runner = Callable[[Case], Iterator[Run]]  # the settings worth trying; the fastest counts
 
 
-def on_device(name: str, case: Case) -> Iterator[Run]:
+def on_device(name: str, precision: str, case: Case) -> Iterator[Run]:
     inputs = {"image": case.image, "domain": case.domain, "style": case.style}
-    with closing(open_backend(case.bundle, name, "fp16")[1]) as backend:
+    if name == "tensorrt":  # with the plugin, if that is faster
+        image = device_layout(case.image)
+        spec = EngineSpec.covering(Task.FRAME, image, case.bundle.manifest, precision)
+        build_validated(case.bundle, [spec], None, tries_int8=False)
+    with closing(open_backend(case.bundle, name, precision)[1]) as backend:
         assert isinstance(backend, GpuBackend)
         yield lambda: run_on_device(backend, Task.FRAME, inputs)["frame"]
 
@@ -109,8 +116,8 @@ def compiled(case: Case) -> Iterator[Run]:
 def plain_tensorrt(case: Case) -> Iterator[Run]:
     """A stock export at a fixed shape, replayed as a CUDA graph like ours."""
     from engine.backends.tensorrt.builder import build_model
-    from engine.backends.tensorrt.driver import PycudaDriver
-    from engine.backends.tensorrt.runtime import Execution, load_engine
+    from engine.backends.tensorrt.driver import open_driver
+    from engine.backends.tensorrt.runtime import Engine, Execution
 
     inputs = dict(zip(("image", "domain", "style"), case.floats(torch.float16), strict=True))
     with quiet_exporter():
@@ -119,7 +126,7 @@ def plain_tensorrt(case: Case) -> Iterator[Run]:
             network, (*inputs.values(),), input_names=[*inputs], output_names=["y"], verbose=False
         )
     assert program is not None
-    result, driver = torch.empty_like(inputs["image"]), PycudaDriver()
+    result, driver = torch.empty_like(inputs["image"]), open_driver()
     given, wanted = (
         {k: Slot(v, Layout(tuple(v.shape), np.dtype(np.float16))) for k, v in tensors.items()}
         for tensors in (inputs, {"y": result})
@@ -128,7 +135,7 @@ def plain_tensorrt(case: Case) -> Iterator[Run]:
     torch.cuda.synchronize()
     with driver.current():
         stream = driver.stream()
-        with closing(Execution(load_engine(plan), driver, given, wanted)) as execution:
+        with closing(Execution(Engine(plan, driver), given, wanted, stream)) as execution:
 
             def run() -> Tensor:
                 execution.launch(stream)
@@ -138,7 +145,8 @@ def plain_tensorrt(case: Case) -> Iterator[Run]:
 
 
 RUNNERS: dict[str, Runner] = {
-    **{name: partial(on_device, name) for name in GPU_BACKENDS},
+    **{name: partial(on_device, name, "fp16") for name in GPU_BACKENDS},
+    **{f"{name}, {p}": partial(on_device, name, p) for name in GPU_BACKENDS for p in FORMATS},
     **{f"{name}, stream from host": partial(from_host, name) for name in GPU_BACKENDS},
     EAGER: eager,
     COMPILED: compiled,

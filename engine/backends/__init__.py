@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,7 @@ EXTRAS = {
     "onnxruntime-cuda": "gpu",
     "onnxruntime": "onnxruntime",
 }
-PRECISIONS = ("fp32", "fp16", "bf16", "int8")
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 
 
 def open_backend(bundle: Bundle, name: str, precision: str) -> tuple[str, Backend]:
@@ -41,7 +42,7 @@ def open_backend(bundle: Bundle, name: str, precision: str) -> tuple[str, Backen
     for kind, value, allowed in (("backend", name, BACKENDS), ("precision", precision, PRECISIONS)):
         if value != "auto" and value not in allowed:
             raise UsageError(f"unknown {kind} {value!r}: use auto, {', '.join(allowed)}")
-    return first_backend(bundle, _candidates() if name == "auto" else [name], precision)
+    return first_backend(bundle, _candidates(bundle) if name == "auto" else [name], precision)
 
 
 def first_backend(bundle: Bundle, names: Iterable[str], precision: str) -> tuple[str, Backend]:
@@ -62,12 +63,19 @@ def first_backend(bundle: Bundle, names: Iterable[str], precision: str) -> tuple
     raise BackendError("; ".join(failures))
 
 
-def _candidates() -> dict[str, str]:
+def _candidates(bundle: Bundle) -> Iterator[str]:
     try:
-        find_gpu()
-    except NoGpuError:
-        return CPU_BACKENDS
+        gpu = find_gpu()
     except BackendError as error:
-        log.warning("the GPU cannot be used: %s", error)
-        return CPU_BACKENDS
-    return BACKENDS
+        if not isinstance(error, NoGpuError):
+            log.warning("the GPU cannot be used: %s", error)
+        yield from CPU_BACKENDS
+        return
+    from engine.backends.tensorrt.prebuilt import prebuilt_precision
+
+    has_tensorrt = any(map(find_spec, ("tensorrt", "tensorrt_rtx")))
+    if has_tensorrt and not prebuilt_precision(bundle, gpu):
+        log.info("trying cuda first, since python -m export.tensorrt has not built this model")
+        yield from dict.fromkeys(["cuda", *BACKENDS])
+    else:
+        yield from BACKENDS

@@ -6,7 +6,7 @@ Finding the GPU must cost nothing where there is none, and pycuda has no CUDA gr
 import ctypes
 import sys
 from collections.abc import Callable
-from ctypes import byref, c_char_p, c_int, c_ulonglong, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_ulonglong, c_void_p
 from functools import cache
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ DEVICE = 0  # CUDA_VISIBLE_DEVICES says which GPU that is
 # From cuda.h
 _ERROR_STUB_LIBRARY, _ERROR_NO_DEVICE = 34, 100
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_COMPUTE_MODE, _EXCLUSIVE_PROCESS = 20, 3
 _CAPTURE_THREAD_LOCAL = 1
+_FIRST_DRIVERS = {12: 525, 13: 580}  # for each major release of CUDA
 
 
 class NoGpuError(BackendError):
@@ -47,14 +49,55 @@ def _call(function: str, *arguments: object) -> None:
         raise BackendError(f"{function} failed with {status}: {(text.value or b'?').decode()}")
 
 
-def find_gpu() -> Gpu:
-    device, major, minor, name = c_int(), c_int(), c_int(), ctypes.create_string_buffer(256)
+def _device() -> c_int:
+    device = c_int()
     _call("cuInit", 0)
     _call("cuDeviceGet", byref(device), DEVICE)
+    return device
+
+
+def find_gpu() -> Gpu:
+    device, major, minor, name = _device(), c_int(), c_int(), ctypes.create_string_buffer(256)
     _call("cuDeviceGetName", name, len(name), device)
     _call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, device)
     _call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, device)
     return Gpu(name.value.decode(), 10 * major.value + minor.value)
+
+
+def is_exclusive() -> bool:
+    """Whether only one process at a time may use the GPU."""
+    mode = c_int()
+    _call("cuDeviceGetAttribute", byref(mode), _COMPUTE_MODE, _device())
+    return mode.value == _EXCLUSIVE_PROCESS
+
+
+def require_driver(cuda: int, library: str, remedy: str) -> None:
+    """On a driver that is too old, a library for this major release of CUDA can crash."""
+    version = c_int()
+    _call("cuDriverGetVersion", byref(version))
+    if (major := version.value // 1000) < cuda:
+        driver = f"driver {_FIRST_DRIVERS[cuda]}" if cuda in _FIRST_DRIVERS else "a newer driver"
+        raise BackendError(
+            f"{library} is for CUDA {cuda}, and this driver is for CUDA {major}:"
+            f" install {driver}, or {remedy}"
+        )
+
+
+@cache
+def _primary_context() -> c_void_p:
+    context = c_void_p()
+    _call("cuDevicePrimaryCtxRetain", byref(context), _device())
+    return context
+
+
+def use_primary_context() -> None:
+    """PyTorch makes it current in a thread only when one of its own calls needs it."""
+    _call("cuCtxSetCurrent", _primary_context())
+
+
+def copy_on_device(target: int, source: int, nbytes: int, stream: int) -> None:
+    addresses = c_ulonglong(target), c_ulonglong(source)
+    _call("cuMemcpyDtoDAsync_v2", *addresses, c_size_t(nbytes), c_void_p(stream))
 
 
 class CudaGraph:

@@ -1,5 +1,7 @@
 """Reads the inputs and outputs of a bundle's graphs. It needs onnx, but not onnx_ir."""
 
+from collections.abc import Iterable
+
 import onnx
 
 from engine.bundle.format import Bundle
@@ -12,8 +14,8 @@ class Signature:
 
     def __init__(self, bundle: Bundle, task: Task) -> None:
         graph = read_graph(bundle, last_graph(task)).graph
-        self._vectors = [value for value in graph.input if value.name not in ("image", "content")]
-        self._outputs = [value for value in graph.output if is_output(task, value.name)]
+        self._vectors = _declared(v for v in graph.input if v.name not in ("image", "content"))
+        self._outputs = _declared(v for v in graph.output if is_output(task, v.name))
 
     def inputs(self, image: Layout) -> Layouts:
         return {"image": image} | _layouts(self._vectors, image)
@@ -53,13 +55,21 @@ def _check_vectors(graph: onnx.GraphProto, bundle: Bundle) -> None:
         raise BundleError(f"bundle {bundle.folder} is damaged: its manifest is not its graphs'")
 
 
-def _layouts(values: list[onnx.ValueInfoProto], image: Layout) -> Layouts:
-    """An axis that is free has the length of the same axis of the image."""
+def _declared(values: Iterable[onnx.ValueInfoProto]) -> Layouts:
+    """With 0 for an axis that is free."""
     return {
         value.name: Layout(
-            tuple(dim.dim_value or image.shape[axis] for axis, dim in enumerate(kind.shape.dim)),
+            tuple(dim.dim_value for dim in kind.shape.dim),
             onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type),
         )
         for value in values
         for kind in [value.type.tensor_type]
+    }
+
+
+def _layouts(declared: Layouts, image: Layout) -> Layouts:
+    """An axis that is free has the length of the same axis of the image."""
+    return {
+        name: Layout(tuple(n or own for n, own in zip(shape, image.shape, strict=False)), dtype)
+        for name, (shape, dtype) in declared.items()
     }

@@ -22,7 +22,8 @@ class Task(Enum):
     DETAIL = "image, guide → tint"
 
 
-DMIT_TASKS = Task.STYLE, Task.FRAME, Task.LAYERS  # they take any size, and have the fused norm
+GENERATING_TASKS = Task.FRAME, Task.LAYERS
+DMIT_TASKS = Task.STYLE, *GENERATING_TASKS  # they take any size, and have the fused norm
 RETOUCH_TASKS = Task.BOUNDS, Task.DYE, Task.EXPRESSION, Task.CLIP_EXPRESSION, Task.DETAIL
 
 

@@ -42,18 +42,20 @@ def test_the_report_names_the_device_and_claims_only_what_was_timed():
     timings[COMPILED, HEADLINE] = Timing(COMPILED, *HEADLINE, failure="out of memory")
     names = choose_runners({"torch": "2.11"})
     assert names == [*rates, COMPILED] and SHAPES[0] == HEADLINE
+    assert choose_runners({}, ["int8"])[:2] == ["cuda", "cuda, int8"]
+    assert set(choose_runners({"tensorrt-cu13": "11"}, ["int8", "fp8"])) <= runners.RUNNERS.keys()
 
     report = markdown({"device": "NVIDIA H100"}, "9 passed", names, SHAPES, timings)
     assert report.startswith("# GPU suite on the NVIDIA H100")
     assert report.count("not timed") == 11 * 4 and "batch 32: out of memory" in report
     assert report.splitlines()[-3:] == [
-        "| cuda, frames/s on an H100 | 3,000.00 | 3,400 | no |",
+        "| cuda, frames/s on an H100 | 3,000.00 | 4,800 | no |",
         "| cuda, × eager | 2.50 | 3 | no |",
         "| cuda, stream from host, as a share | 0.90 | 0.85 | yes |",
     ]
     timings[COMPILED, HEADLINE] = Timing(COMPILED, *HEADLINE, 2000, 10, 55)
     report = markdown({"device": "NVIDIA L4"}, "", names, SHAPES, timings)
-    assert "3,400" not in report and "| cuda, × the best baseline | 1.50 | 2 | no |" in report
+    assert "4,800" not in report and "| cuda, × the best baseline | 1.50 | 2 | no |" in report
 
 
 def test_the_main_job_is_timed_in_each_case_and_a_wrong_edit_is_a_failure(monkeypatch):

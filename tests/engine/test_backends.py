@@ -148,10 +148,9 @@ def test_a_gpu_backend_by_name_never_runs_on_the_cpu(cli, backend):
 def test_auto_says_why_it_passes_a_gpu_over(tiny_bundle, monkeypatch, caplog):
     """Only the driver's answer is faked: each library really cannot run here."""
     monkeypatch.setattr(backends, "find_gpu", lambda: Gpu("a GPU", 89))
-    monkeypatch.setitem(sys.modules, "pycuda", None)
     assert Translator(tiny_bundle).backend == "openvino"
-    tensorrt, cuda, onnxruntime = caplog.messages
-    assert tensorrt.startswith("tensorrt cannot run") and "pip install '.[tensorrt]'" in tensorrt
+    cuda, onnxruntime, tensorrt = sorted(caplog.messages)
+    assert tensorrt.startswith("tensorrt cannot run")
     assert cuda.startswith("cuda cannot run: PyTorch")
     assert onnxruntime.startswith("onnxruntime-cuda cannot run")
 

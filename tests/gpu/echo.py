@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.backends.gpu.executor import Executor
 from engine.backends.libcuda import CudaGraph
-from engine.backends.tensorrt.driver import PycudaDriver
+from engine.backends.tensorrt.pycuda_driver import PycudaDriver
 from engine.bundle.signature import Signature
 from engine.bundle.tasks import Task
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 if not pytest.importorskip("engine.backends.tensorrt.library").RTX:
     pytest.skip("needs TensorRT-RTX in place of TensorRT", allow_module_level=True)
 
-from engine import BackendError
+from engine import BackendError, UsageError
 from engine.backends.gpu.backend import largest_batch
+from engine.backends.gpu.eight_bits import input_steps
 from engine.backends.gpu.executor import padded_batch
 from engine.backends.gpu.passes import gpu_graph
 from engine.backends.tensorrt.builder import build, build_model
@@ -56,6 +57,22 @@ def test_an_fp16_engine_saves_two_bytes_a_weight(bundles):
     assert full - half >= 2 * weights
 
 
+@pytest.mark.parametrize(("precision", "capabilities"), [("int8", [86, 120]), ("fp8", [89, 120])])
+@pytest.mark.parametrize("model", ["wide", "faces"])
+def test_eight_bit_engines_build_and_save_a_byte_a_weight(
+    bundles, wide_bundle, model, precision, capabilities
+):
+    bundle = bundles.get(model, wide_bundle)
+    half, quantized = (
+        build(bundle, spec(bundle, Task.LAYERS, precision=p), capabilities=capabilities)
+        for p in ("fp16", precision)
+    )
+    assert all("activation scales to fp32" in warning for warning in quantized.warnings)
+    if model == "faces":  # the other has too few weights to tell
+        weights = 9 * 128 * 128 * len(input_steps(bundle.ranges, precision))
+        assert len(half.plan) - len(quantized.plan) > 0.9 * weights
+
+
 def test_mixed_types_and_a_bad_profile_are_reported(bundles):
     bundle, uint8 = bundles["tiny"], np.dtype(np.uint8)
     graph, signature = gpu_graph(bundle, Task.STYLE, uint8, "fp16"), Signature(bundle, Task.STYLE)
@@ -84,6 +101,14 @@ def test_the_plugin_is_tried_wherever_it_can_be(bundles, monkeypatch):
     wanted = spec(bundles["faces"], Task.LAYERS)
     assert candidates(wanted) == ["native"]
     monkeypatch.setattr("engine.backends.tensorrt.builder.RTX", False)
+    monkeypatch.setattr("engine.backends.tensorrt.builder.RELEASE", (10, 14))
+    assert candidates(wanted) == ["native"]
+    with pytest.raises(UsageError, match=r"needs TensorRT 10\.15"):
+        candidates(replace(wanted, fusion="plugin"))
+    monkeypatch.setattr("engine.backends.tensorrt.builder.RELEASE", (10, 15))
+    with monkeypatch.context() as without_triton:
+        without_triton.setattr("engine.backends.tensorrt.builder.find_spec", lambda _: None)
+        assert candidates(wanted) == ["native"]
     assert candidates(wanted) == ["plugin", "native"]
     for fusion in ("plugin", "native"):
         assert candidates(replace(wanted, fusion=fusion)) == [fusion]
@@ -110,6 +135,7 @@ def test_the_command_builds_for_other_gpus_and_says_that_it_validated_nothing(tm
         (["--capability", "86"], 2, "needs -o"),
         (["--capability", "90", "-o", "out"], 2, "no compute capability 90"),
         (["--capability", "86", "-o", "out", "--fusion", "plugin"], 2, "takes no plugins"),
+        (["--capability", "86", "-o", "out", "--precision", "fp8"], 1, "capability 89, not 86"),
         (["--size", "0", "64"], 2, "sides must be"),
         (["nowhere"], 2, "no model"),
         *([] if GPU else [([], 1, NO_GPU)]),

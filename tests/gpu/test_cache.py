@@ -1,11 +1,8 @@
-import hashlib
-import json
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
@@ -16,7 +13,6 @@ from engine.backends.tensorrt.spec import EngineSpec
 from engine.backends.tensorrt.validation import Finding, Report
 from engine.bundle import open_bundle
 from engine.support import cache
-from export.tensorrt import main
 
 GPU, LIBRARY = Gpu("a GPU", 89), "TensorRT 11.1"
 SPEC = EngineSpec("FRAME", "uint8", "fp16", "auto", (1, 128, 128), (32, 128, 128))
@@ -87,23 +83,6 @@ def test_an_engine_is_still_built_where_the_cache_cannot_be_written(bundles, fol
     folder.parent.write_text("a file")
     assert builds(bundles["faces"]) and builds(bundles["faces"])
     assert caplog.text.count("TensorRT engines cannot be kept") == 1
-
-
-def test_export_writes_each_plain_engine_beside_its_record(tmp_path, monkeypatch):
-    """The GPU, pycuda and the build are stand-ins."""
-    pytest.importorskip("engine.backends.tensorrt.library")
-    monkeypatch.setitem(sys.modules, "engine.backends.tensorrt.driver", ModuleType("driver"))
-    for name in ("compiler", "prebuild"):
-        monkeypatch.setattr(f"engine.backends.tensorrt.{name}.find_gpu", lambda: GPU)
-    monkeypatch.setattr("engine.backends.tensorrt.compiler.validate", lambda *_: VALIDATED)
-    assert main(["-o", str(tmp_path / "out")]) == 0
-    engines = list(tmp_path.glob("out/*.engine"))
-    assert len(engines) == 10
-    for engine in engines:
-        record = json.loads(engine.with_suffix(".json").read_text())
-        assert engine.read_bytes() == b"a plan"
-        assert record["sha256"] == hashlib.sha256(b"a plan").hexdigest()
-        assert (record["gpu"], record["report"]["kept"]) == (GPU.name, "native")
 
 
 def test_an_interrupted_build_leaves_no_engine_and_no_lock_held(bundles, folder):

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 
 def check(device, plugin, size, kind):
     inputs = operands((*size, plugin.variant.channels), kind)
-    result, used = measure_and_apply(partial(with_triton, device), plugin, inputs)
+    (result,), used = measure_and_apply(partial(with_triton, device), plugin, inputs)
     assert_rounded(result, exact(plugin.variant, **used))
 
 

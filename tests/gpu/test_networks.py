@@ -20,15 +20,15 @@ from engine.backends import open_backend
 from engine.backends.cuda.compiler import as_tensors, run_in_steps
 from engine.backends.cuda.passes import make_fast
 from engine.backends.gpu.passes import gpu_graph
+from engine.backends.gpu.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.backends.gpu.protocols import Slot
 from engine.backends.onnxruntime.cpu import ort
 from engine.backends.tensorrt.nodes import FEATURE_MAPS, insert_plugins
-from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.bundle.modules import task_modules
 from engine.bundle.signature import Signature
 from engine.bundle.tasks import DMIT_TASKS, Layout, Task
 from engine.bundle.trained import read_bundle
-from tests.gpu.launch import with_triton
+from tests.gpu.launch import DTYPES, with_triton
 
 UINT8 = np.dtype(np.uint8)
 
@@ -73,11 +73,11 @@ def plugin_operator(device, plugin):
         assert attributes["aot"] and attributes["plugin_namespace"] == "dmit"
         arrays = []
         for role, array in zip(plugin.inputs, inputs, strict=True):
-            assert array.dtype == (np.float16 if role in FEATURE_MAPS else np.float32)
+            assert array.dtype == DTYPES[plugin.types[role]]
             array = array.transpose(0, 2, 3, 1) if role in FEATURE_MAPS else array
             arrays.append(np.ascontiguousarray(array))
-        result = with_triton(device, plugin, *arrays)
-        return (result if plugin.measures else result.transpose(0, 3, 1, 2),)
+        results = with_triton(device, plugin, *arrays)
+        return tuple(y if plugin.measures else y.transpose(0, 3, 1, 2) for y in results)
 
     return type(plugin.name, (OpRun,), {"op_domain": "dmit", "_run": run})
 
@@ -107,7 +107,7 @@ def test_the_plugin_graph_equals_the_bundles(device, bundles, model, task, rows,
 def test_the_cuda_backends_modules_equal_the_bundles(device, bundles, model, task, rows):
     bundle = bundles[model]
     fast, inputs = read_bundle(bundle), some_probes(bundle, task, rows)
-    make_fast(fast, torch.float16)
+    make_fast(fast, "fp16")
     layouts = Signature(bundle, task).outputs(Layout(inputs["image"].shape, UINT8))
     poison = partial(torch.full, fill_value=255, dtype=torch.uint8, device=device)
     outputs = as_tensors(
@@ -129,8 +129,8 @@ sys.modules["onnx_ir"] = None
 import torch
 from engine.backends.cuda.backend import CudaBackend, make_fast, read_bundle
 from engine.bundle import open_bundle
-make_fast(read_bundle(open_bundle("faces")), torch.float16)
-torch.cuda.is_available = lambda: sys.exit(0)  # by then it has read the signatures
+make_fast(read_bundle(open_bundle("faces")), "fp16")
+torch.cuda.is_available = lambda: sys.exit(0)  # by then it has imported all that it needs
 CudaBackend(open_bundle("faces"), "auto")
 """
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)

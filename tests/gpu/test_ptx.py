@@ -12,14 +12,13 @@ pytest.importorskip("triton")
 
 import triton
 
-from dmit_core.kernels import Variant
 from engine.backends.libcuda import CudaGraph
 from engine.backends.tensorrt.nodes import Plugin
 from engine.backends.tensorrt.ptx import compile_plugin
 from tests.gpu.cases import assert_rounded, exact, operands
-from tests.gpu.launch import PLUGINS, measure_and_apply, poisoned_output
+from tests.gpu.launch import PLUGINS, measure_and_apply, poisoned_outputs
 
-COMPILED = PLUGINS | {"measure": Plugin(Variant(256), ("x",))}
+COMPILED = PLUGINS | {"measure": Plugin.measuring(256)}
 CAPABILITIES = 80, 89, 90
 
 
@@ -61,12 +60,12 @@ def test_ptx_is_what_tensorrt_can_launch(ptx, tmp_path, name, capability):
 )
 def test_the_plugins_own_ptx_runs_through_pycuda(gpu, name, size, kind):
     cuda = pytest.importorskip("pycuda.driver")
-    from engine.backends.tensorrt.driver import PycudaDriver
+    from engine.backends.tensorrt.pycuda_driver import PycudaDriver
 
     def launch(plugin, *inputs):
         compiled, x = compile_plugin(plugin, gpu.capability), inputs[0]
         kernel = cuda.module_from_buffer(compiled.text.encode()).get_function(plugin.name)
-        arrays, stream = [*inputs, poisoned_output(plugin, x)], driver.stream()
+        arrays, stream = [*inputs, *poisoned_outputs(plugin, x)], driver.stream()
         pinned = [driver.pinned(array.nbytes) for array in arrays]
         buffers = [driver.zeros(array.nbytes, stream) for array in arrays]
         for array, host, buffer in zip(arrays, pinned, buffers, strict=True):
@@ -83,10 +82,10 @@ def test_the_plugins_own_ptx_runs_through_pycuda(gpu, name, size, kind):
         driver.download(pinned[-1], buffers[-1], stream)
         stream.synchronize()
         graph.close()
-        return pinned[-1].view(arrays[-1].dtype).reshape(arrays[-1].shape).copy()
+        return [pinned[-1].view(arrays[-1].dtype).reshape(arrays[-1].shape).copy()]
 
     plugin, driver = PLUGINS[name], PycudaDriver()
     with driver.current():
         inputs = operands((*size, plugin.variant.channels), kind)
-        result, used = measure_and_apply(launch, plugin, inputs)
+        (result,), used = measure_and_apply(launch, plugin, inputs)
     assert_rounded(result, exact(plugin.variant, **used))

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from engine import BackendError
+from engine.backends.gpu.probes import decibels, probes, reference
 from engine.backends.tensorrt import trial, validation
 from engine.backends.tensorrt.engine_cache import TIMINGS
-from engine.backends.tensorrt.probes import decibels, probes, reference
 from engine.backends.tensorrt.spec import FUSIONS, EngineSpec
 from engine.bundle.tasks import Task
 from tests.gpu.interpreter import GPU

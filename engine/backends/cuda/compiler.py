@@ -6,12 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.cuda import Event, Stream
+from triton import TritonError
 
 from engine.backends.gpu.backend import power_of_two_from
 from engine.backends.gpu.protocols import Slots
 from engine.bundle.modules import Tensors, task_modules
-from engine.bundle.tasks import Task
+from engine.bundle.tasks import GENERATING_TASKS, Task
 from engine.bundle.trained import TrainedModel
+from engine.errors import BackendError, one_line
 
 
 def run_in_steps(module: nn.Module, inputs: Tensors, outputs: Tensors, step: int) -> None:
@@ -67,13 +69,16 @@ class TorchCompiler:
         work = partial(run_in_steps, self._modules[task], given, as_tensors(outputs))
         with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             steps = self._steps(task, given["image"])
-            recordings = [Recording(partial(work, step), self._stream) for step in steps]
+            try:
+                recordings = [Recording(partial(work, step), self._stream) for step in steps]
+            except TritonError as error:
+                raise BackendError(f"Triton cannot run a kernel: {one_line(error)}") from error
         return min(recordings, key=lambda recording: recording.milliseconds(self._stream))
 
     def _steps(self, task: Task, image: Tensor) -> set[int]:
         """The whole batch, and as many pictures as keep the bottleneck in the L2 cache."""
         count, height, width, _ = image.shape
-        if task not in (Task.FRAME, Task.LAYERS):
+        if task not in GENERATING_TASKS:
             return {count}
         cache = torch.cuda.get_device_properties(image.device).L2_cache_size
         fitting = int(cache / (2 * self._bytes_a_pixel * height * width))  # a layer's two sides

@@ -3,15 +3,20 @@
 Feature maps are channels-last in the chosen type. Pictures, vectors and the warp stay in FP32.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dmit_core.kernel_norm import KernelNorm, with_border
+from dmit_core.layers import ResidualBlock
 from dmit_core.networks import EditingGenerator
 from dmit_core.norm import FusedNorm, replace_norms
+from engine.backends.cuda.eight_bit_conv import EightBitConv
 from engine.backends.cuda.stem import StripConv
 from engine.backends.gpu.blocks import block_kernel, block_side
+from engine.backends.gpu.eight_bits import input_steps
 from engine.bundle.modules import task_inputs, task_modules
 from engine.bundle.tasks import DMIT_TASKS
 from engine.bundle.trained import TrainedModel
@@ -49,16 +54,26 @@ def _reflection(conv: nn.Module) -> int:
     return int(conv.padding[0]) if reflects else 0  # type: ignore[index]
 
 
-def make_fast(model: TrainedModel, dtype: torch.dtype) -> None:
+def map_type(precision: str) -> torch.dtype:
+    return torch.float32 if precision == "fp32" else torch.float16
+
+
+def make_fast(model: TrainedModel, precision: str) -> None:
     """Rewrites the network in place. The reader and the retouching stay as they are."""
-    network, manifest, borders = model.network, model.manifest(), _borders(model)
+    network, manifest, dtype = model.network, model.manifest(), map_type(precision)
+    steps, (norms, residuals) = input_steps(model.ranges, precision), _wiring(model)
     generator = network.generator
     stem = next(x for x in network.content_encoder.modules() if isinstance(x, nn.Conv2d))
     flow = generator.flow if isinstance(generator, EditingGenerator) else None
     replace_norms(network, KernelNorm)
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, KernelNorm):
-            layer.border = borders.get(name, 0)
+    layers: dict[str, Any] = dict(network.named_modules())
+    for name, layer in layers.items():
+        if name in norms and _reflection(layer):
+            layers[norms[name]].border = _reflection(layer)
+        if step := steps.get(f"{name}.weight"):
+            network.set_submodule(name, quantized := EightBitConv(layer, precision, step))
+            keeps_floats = norms[name] in residuals
+            layers[norms[name]].quantize(quantized.dtype, step, keeps_floats=keeps_floats)
         elif isinstance(layer, nn.Linear):
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
         elif layer is stem and _reflection(stem) and stem.stride == (1, 1):
@@ -72,17 +87,19 @@ def make_fast(model: TrainedModel, dtype: torch.dtype) -> None:
             network.set_submodule(name, fast)
 
 
-def _borders(model: TrainedModel) -> dict[str, int]:
-    """The border of each norm that feeds a reflecting convolution, traced on a small picture."""
+def _wiring(model: TrainedModel) -> tuple[dict[str, str], set[str]]:
+    """The norm before each convolution, and the norms that feed a residual sum; by tracing."""
     names = {layer: name for name, layer in model.network.named_modules()}
     sources: dict[Tensor, str] = {}  # a tensor hashes by its identity
-    borders = {}
+    norms, residuals = {}, set()
 
     def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if isinstance(layer, FusedNorm):
             sources[output] = names[layer]
-        elif _reflection(layer) and inputs[0] in sources:
-            borders[sources[inputs[0]]] = _reflection(layer)
+        elif isinstance(layer, nn.Conv2d) and inputs[0] in sources:
+            norms[names[layer]] = sources[inputs[0]]
+        elif isinstance(layer, ResidualBlock):
+            residuals.add(sources[inputs[0]])
 
     side = model.network.config.min_size
     inputs = task_inputs(model, torch.zeros(1, side, side, 3, dtype=torch.uint8))
@@ -92,4 +109,4 @@ def _borders(model: TrainedModel) -> dict[str, int]:
         modules[task](**inputs[task])
     for hook in hooks:
         hook.remove()
-    return borders
+    return norms, residuals

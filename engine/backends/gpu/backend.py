@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from engine.backends.base import Backend
-from engine.backends.libcuda import DEVICE
+from engine.backends.gpu.eight_bits import FORMATS, check_support
+from engine.backends.libcuda import DEVICE, find_gpu
 from engine.bundle import Bundle
 from engine.bundle.signature import Signature
 from engine.bundle.tasks import Layout, Task
@@ -25,10 +26,13 @@ class GpuBackend(Backend):
     batch = MAX_BATCH
     device = f"cuda:{DEVICE}"
     stream: int | None = None  # that `enqueue` works on; with none, it returns when it is done
+    precisions: tuple[str, ...] = "fp16", "fp32", *FORMATS
 
     def __init__(self, bundle: Bundle, precision: str) -> None:
-        if precision not in ("auto", "fp16", "fp32"):
-            raise BackendError(f"it has fp16 and fp32, not {precision}")
+        if precision not in ("auto", *self.precisions):
+            raise BackendError(f"it has {', '.join(self.precisions)}, and not {precision}")
+        if precision in FORMATS:
+            check_support(bundle.ranges, precision, find_gpu().capability)
         self.precision = "fp16" if precision == "auto" else precision
         self.signatures = {task: Signature(bundle, task) for task in bundle.manifest.tasks}
 
@@ -61,5 +65,8 @@ def largest_batch(height: int, width: int) -> int:
 def pieces(arrays: DeviceArrays, image: Any) -> Iterator[dict[str, Any]]:
     """`arrays` in batches that are small enough to run at the size of `image`."""
     step = largest_batch(*image.shape[1:3])
+    if 0 < len(image) <= step:  # slicing a tensor is slow
+        yield dict(arrays)
+        return
     for start in range(0, len(image), step):
         yield {name: array[start : start + step] for name, array in arrays.items()}

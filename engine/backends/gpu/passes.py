@@ -1,6 +1,6 @@
 """Rewrites a task's ONNX graph for a GPU, with every tensor's type stated.
 
-At fp16 the feature maps are half. Pictures, vectors, statistics and the warp stay in FP32.
+Below fp32 the feature maps are half. Pictures, vectors, statistics and the warp stay in FP32.
 """
 
 from collections.abc import Callable
@@ -15,14 +15,16 @@ from onnx_ir.tape import Tape
 
 from dmit_core.constants import EPSILON
 from engine.backends.gpu.blocks import block_kernel, block_side
+from engine.backends.gpu.eight_bits import input_steps, quantized_kernel
 from engine.bundle import Bundle, Manifest
-from engine.bundle.graphs import cbin_graph, pruned_proto
+from engine.bundle.graphs import ENCODER, cbin_graph, pruned_proto
 from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Task
 from engine.support.arrays import Array
 
 # These run in half precision if their feature maps, which are this many leading inputs, are half.
 _FOLLOWERS = {"Add": 2, "AveragePool": 1, "DepthToSpace": 1, "LeakyRelu": 1, "Pad": 1, "Relu": 1}
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+QUANTIZING_OPSET = 19  # the first with FP8, and with scales in FP16
 
 
 def gpu_graph(
@@ -35,12 +37,17 @@ def gpu_graph(
     """`fuse` may replace `dmit::CBIN` nodes; those that are left become standard operators."""
     model = cbin_graph(bundle, task, image_type)
     graph = model.graph
-    half = precision == "fp16" and task in DMIT_TASKS  # the others are small, and find positions
+    half = precision != "fp32" and task in DMIT_TASKS  # the others are small, and find positions
+    quantized = _eight_bit_convolutions(graph, input_steps(bundle.ranges, precision))
+    _measure_after_cast(graph)
     if task not in RETOUCH_TASKS:
         _simplify_convolutions(graph, bundle.manifest)
     if half:
         _centre_picture(graph)
         _to_half(graph)
+    for convolution, (kernel, step) in quantized.items():
+        _quantize(convolution, kernel, step, precision)
+        model.opset_imports[""] = QUANTIZING_OPSET
     if fuse:
         fuse(graph)
     _lower_norms(graph, DataType.FLOAT16 if half else DataType.FLOAT)
@@ -75,6 +82,8 @@ def channels(feature_map: ir.Value) -> int:
     node = _producer(feature_map)
     if node.op_type not in _CONVOLUTIONS:
         return channels(operand(node))
+    if known(kernel := operand(node, 1)) is None:  # it is stored in eight bits
+        return len(_weight(_producer(kernel), 0))
     return _weight(node, 1).shape[int(node.op_type == "ConvTranspose")]
 
 
@@ -106,7 +115,7 @@ def _weight(node: ir.Node, index: int) -> Array:
     return contents
 
 
-def _constant(tape: Tape, values: ArrayLike) -> ir.Value:
+def constant(tape: Tape, values: ArrayLike) -> ir.Value:
     return tape.op("Constant", [], {"value": ir.tensor(np.asarray(values))})
 
 
@@ -114,14 +123,45 @@ def _cast(tape: Tape, value: ir.Value, dtype: DataType) -> ir.Value:
     return tape.op("Cast", [value], {"to": int(dtype)})
 
 
+def _measure_after_cast(graph: ir.Graph) -> None:
+    """TensorRT lets nothing but a cast read uint8, not even `Shape`."""
+    image = next(value for value in graph.inputs if value.name == "image")
+    if measures := [node for node in image.consumers() if node.op_type == "Shape"]:
+        floats = _cast(tape := Tape(), image, DataType.FLOAT)
+        graph.insert_before(graph[0], tape.nodes)
+        for node in measures:
+            node.replace_input_with(0, floats)
+
+
+def _eight_bit_convolutions(
+    graph: ir.Graph, steps: dict[str, float]
+) -> dict[ir.Node, tuple[Array, float]]:
+    """Each with its FP32 kernel, and its input's step."""
+    names = {n: str(operand(n, 1).name).removeprefix(ENCODER) for n in graph if n.op_type == "Conv"}
+    return {n: (_weight(n, 1), steps[name]) for n, name in names.items() if name in steps}
+
+
+def _quantize(convolution: ir.Node, kernel: Array, step: float, precision: str) -> None:
+    """Q/DQ nodes, which is the only form in which TensorRT takes eight bits."""
+    assert convolution.graph is not None
+    (values, units), tape = quantized_kernel(kernel, precision), Tape()
+    units = units.astype(np.float16).clip(min=np.finfo(np.float16).smallest_subnormal)
+    scale = constant(tape, np.float16(step)), constant(tape, np.zeros((), values.dtype))
+    x = tape.op("QuantizeLinear", [operand(convolution), *scale])
+    convolution.replace_input_with(0, tape.op("DequantizeLinear", [x, *scale]))
+    weight = (constant(tape, part) for part in (values, units, np.zeros_like(units, values.dtype)))
+    convolution.replace_input_with(1, tape.op("DequantizeLinear", list(weight), {"axis": 0}))
+    convolution.graph.insert_before(convolution, tape.nodes)
+
+
 def _simplify_convolutions(graph: ir.Graph, manifest: Manifest) -> None:
     for node in [node for node in graph if node.op_type == "Conv"]:
         kernel, tape = _weight(node, 1), Tape()
         if (side := block_side(kernel.shape, manifest)) == 1:
             continue
-        inputs = [operand(node), _constant(tape, block_kernel(kernel, side))]
+        inputs = [operand(node), constant(tape, block_kernel(kernel, side))]
         if node.inputs[2:]:
-            inputs.append(_constant(tape, _weight(node, 2).repeat(side**2)))
+            inputs.append(constant(tape, _weight(node, 2).repeat(side**2)))
         blocks = tape.op("Conv", inputs, {"strides": [side, side], "pads": node.attributes["pads"]})
         tape.op("DepthToSpace", [blocks], {"blocksize": side, "mode": "CRD"})
         replace_node(node, tape)
@@ -134,7 +174,7 @@ def _centre_picture(graph: ir.Graph) -> None:
     if len(features.consumers()) > 1 or not reflection(pad):
         return
     picture, tape = operand(pad), Tape()
-    mean = tape.op("ReduceMean", [picture, _constant(tape, [2, 3])])
+    mean = tape.op("ReduceMean", [picture, constant(tape, [2, 3])])
     pad.replace_input_with(0, tape.op("Sub", [picture, mean]))
     graph.insert_before(pad, tape.nodes)
 
@@ -147,7 +187,7 @@ def _to_half(graph: ir.Graph) -> None:
         if (value in halves) == half:
             return value
         if (contents := known(value)) is not None:
-            return _constant(tape, contents.astype(np.float16))
+            return constant(tape, contents.astype(np.float16))
         if value not in casts:
             casts[value] = _cast(tape, value, DataType.FLOAT16 if half else DataType.FLOAT)
         return casts[value]
@@ -177,7 +217,7 @@ def _lower_norms(graph: ir.Graph, map_type: DataType) -> None:
         y = _cast(tape, operands["x"], DataType.FLOAT)
         if norm.attributes["axis"].as_int() == 2:
             ones = np.ones(channels(operands["x"]), np.float32)
-            neutral = _constant(tape, ones), _constant(tape, 0 * ones)
+            neutral = constant(tape, ones), constant(tape, 0 * ones)
             y = tape.op("InstanceNormalization", [y, *neutral], {"epsilon": EPSILON})
         else:
             y = _layer_norm(tape, y)
@@ -195,10 +235,10 @@ def _lower_norms(graph: ir.Graph, map_type: DataType) -> None:
 def _layer_norm(tape: Tape, x: ir.Value) -> ir.Value:
     def mean(values: ir.Value) -> ir.Value:
         """In two steps, since one sum over a whole picture would keep few cores busy."""
-        rows = tape.op("ReduceMean", [values, _constant(tape, [3])])
-        return tape.op("ReduceMean", [rows, _constant(tape, [1, 2])])
+        rows = tape.op("ReduceMean", [values, constant(tape, [3])])
+        return tape.op("ReduceMean", [rows, constant(tape, [1, 2])])
 
     centred = tape.op("Sub", [x, mean(x)])
     variance = mean(tape.op("Mul", [centred, centred]))
-    padded = tape.op("Add", [variance, _constant(tape, np.float32(EPSILON))])
+    padded = tape.op("Add", [variance, constant(tape, np.float32(EPSILON))])
     return tape.op("Div", [centred, tape.op("Sqrt", [padded])])

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from engine.backends.gpu.admission import admit
 from engine.backends.gpu.backend import DeviceArrays, GpuBackend, device_layout, pieces
 from engine.backends.gpu.passes import gpu_graph
-from engine.backends.libcuda import DEVICE
+from engine.backends.libcuda import DEVICE, require_driver
 from engine.backends.onnxruntime.cpu import OnnxRuntimeBackend, ort, session_options
 from engine.bundle import Bundle
 from engine.bundle.tasks import Task
@@ -21,13 +22,17 @@ PROVIDER = "CUDAExecutionProvider"
 
 
 class OnnxRuntimeCudaBackend(GpuBackend, OnnxRuntimeBackend):
+    precisions = "fp16", "fp32"
+
     def __init__(self, bundle: Bundle, precision: str) -> None:
         GpuBackend.__init__(self, bundle, precision)
         if PROVIDER not in ort.get_available_providers():
             raise BackendError("this is the CPU build: replace it with onnxruntime-gpu")
+        if cuda := getattr(ort, "cuda_version", ""):
+            require_driver(int(cuda.split(".")[0]), "onnxruntime-gpu", "use another backend")
         self._bundle, self._sessions, self._lock = bundle, {}, Lock()
         _load_cuda_libraries()
-        self._session(Task.STYLE, np.dtype(np.uint8))  # only a session shows where it will run
+        admit(self, bundle)
 
     def run(self, task: Task, inputs: Arrays) -> Arrays:
         session = self._session(task, inputs["image"].dtype)
@@ -80,5 +85,5 @@ def _run(session: Any, binding: Any) -> None:
         binding.synchronize_inputs()
         session.run_with_iobinding(binding)
         binding.synchronize_outputs()
-    except RuntimeError as error:
+    except Exception as error:  # as above
         raise BackendError(f"the GPU failed: {one_line(error)}") from error

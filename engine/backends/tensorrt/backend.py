@@ -1,17 +1,27 @@
-"""TensorRT or TensorRT-RTX, on pycuda. Each engine is built and validated on first use."""
+"""TensorRT or TensorRT-RTX. An engine that is not in the cache is built when it is first needed."""
 
+import logging
+
+from engine.backends.gpu.admission import admit
 from engine.backends.gpu.executor import ExecutorBackend
 from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.compiler import TensorRtCompiler
-from engine.backends.tensorrt.driver import PycudaDriver
-from engine.backends.tensorrt.runtime import check_support
+from engine.backends.tensorrt.driver import open_driver
+from engine.backends.tensorrt.library import check_support
+from engine.backends.tensorrt.prebuilt import prebuilt_precision
 from engine.bundle import Bundle
+
+log = logging.getLogger(__name__)
 
 
 class TensorRtBackend(ExecutorBackend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
-        super().__init__(bundle, precision)
-        driver = PycudaDriver()
-        with driver.current():
-            check_support(find_gpu())
-        self.start(driver, TensorRtCompiler(bundle, self.precision, driver))
+        check_support(gpu := find_gpu())
+        fastest = prebuilt_precision(bundle, gpu)
+        super().__init__(bundle, fastest or "fp16" if precision == "auto" else precision)
+        if not fastest:
+            log.info("python -m export.tensorrt builds faster engines than a first run waits for")
+        driver = open_driver()
+        to_build = "fp16" if precision == "auto" else precision
+        self.start(driver, TensorRtCompiler(bundle, self.precision, to_build, driver))
+        admit(self, bundle, validates=False)  # each engine is validated as it is built

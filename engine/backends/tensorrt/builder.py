@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
+from engine.backends.gpu.eight_bits import FORMATS, check_support
 from engine.backends.gpu.passes import gpu_graph
 from engine.backends.libcuda import find_gpu
-from engine.backends.tensorrt.library import NAME, RTX, checked, logger, trt
+from engine.backends.tensorrt.library import NAME, RELEASE, RTX, checked, logger, trt
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle
 from engine.bundle.signature import Signature
 from engine.bundle.tasks import DMIT_TASKS, Layouts, Task
 from engine.errors import BackendError, UsageError
+
+PLUGIN_RELEASE = 10, 15
 
 
 class Built(NamedTuple):
@@ -26,8 +30,12 @@ class Built(NamedTuple):
 def why_no_plugin(spec: EngineSpec) -> str | None:
     if RTX:
         return "TensorRT-RTX takes no plugins"
-    if spec.precision != "fp16":
-        return "the plugin is for fp16"
+    if RELEASE < PLUGIN_RELEASE:  # before it, the plugin layer reuses a stale expression builder
+        return f"the plugin needs TensorRT 10.15, and this is {NAME}"
+    if not find_spec("triton"):
+        return "the plugin needs Triton, which runs on Linux"
+    if spec.precision == "fp32":
+        return "the plugin is not for fp32"
     if Task[spec.task] not in DMIT_TASKS:
         return "the graph has no norm to fuse"
     return None
@@ -41,6 +49,8 @@ def build(
 ) -> Built:
     """For the GPU at hand; or on TensorRT-RTX, which needs none, for those `capabilities`."""
     task, image_type = Task[spec.task], np.dtype(spec.image_type)
+    if spec.precision in FORMATS:
+        check_support(bundle.ranges, spec.precision, min(capabilities or [find_gpu().capability]))
     graph = partial(gpu_graph, bundle, task, image_type, spec.precision)
     if spec.fusion == "plugin":
         if reason := why_no_plugin(spec):
@@ -87,7 +97,7 @@ def build_model(
     plan = checked(builder.build_serialized_network(network, config), "build the engine")
     if timing_cache:
         timing_cache.write_bytes(bytes(config.get_timing_cache().serialize()))
-    return Built(bytes(plan), list(logger().warnings))
+    return Built(bytes(plan), list(dict.fromkeys(logger().warnings)))
 
 
 def _set_capabilities(config: Any, capabilities: Sequence[int]) -> None:

@@ -1,14 +1,14 @@
 """A bundle's engines on this GPU: from the cache, or built when they are first needed."""
 
 import logging
-from typing import Any
+from dataclasses import replace
 
 from engine.backends.gpu.protocols import Driver, Slots
-from engine.backends.libcuda import find_gpu
+from engine.backends.libcuda import find_gpu, is_exclusive
 from engine.backends.tensorrt.builder import why_no_plugin
 from engine.backends.tensorrt.engine_cache import EngineCache, Validated
 from engine.backends.tensorrt.library import NAME
-from engine.backends.tensorrt.runtime import Execution, load_engine
+from engine.backends.tensorrt.runtime import Engine, Execution
 from engine.backends.tensorrt.spec import FUSIONS, EngineSpec
 from engine.backends.tensorrt.validation import validate
 from engine.bundle import Bundle
@@ -31,34 +31,49 @@ def open_cache(bundle: Bundle) -> EngineCache:
     return EngineCache(bundle, NAME, find_gpu())
 
 
-def validated(bundle: Bundle, spec: EngineSpec, cache: EngineCache) -> Validated:
+def validated(
+    bundle: Bundle, spec: EngineSpec, cache: EngineCache, *, isolated: bool = True
+) -> Validated:
     fusions = candidates(spec)
-    return cache.get(spec, lambda: validate(bundle, spec, fusions, cache.timings))
+    return cache.get(spec, lambda: validate(bundle, spec, fusions, cache.timings, isolated))
 
 
 class TensorRtCompiler:
-    """The executor's `Compiler`."""
+    """The executor's `Compiler`. It prefers the engines that `export.tensorrt` chose.
 
-    def __init__(self, bundle: Bundle, precision: str, driver: Driver) -> None:
-        self._bundle, self._precision, self._driver = bundle, precision, driver
+    Where there is none, pictures are waiting. So it makes one build, at `to_build` and with no
+    plugin, where the export compares up to four.
+    """
+
+    def __init__(self, bundle: Bundle, precision: str, to_build: str, driver: Driver) -> None:
+        self._bundle, self._precisions, self._driver = bundle, (precision, to_build), driver
         self._cache = open_cache(bundle)
-        self._loaded: dict[EngineSpec, Any] = {}
+        self._loaded: dict[EngineSpec, Engine] = {}
+        with driver.current():
+            self._stream = driver.stream()
 
     def compile(self, task: Task, inputs: Slots, outputs: Slots) -> Execution:
-        image = inputs["image"].layout
-        spec = EngineSpec.covering(task, image, self._bundle.manifest, self._precision)
+        image, manifest = inputs["image"].layout, self._bundle.manifest
+        chosen = [EngineSpec.covering(task, image, manifest, p) for p in self._precisions]
+        spec = next(filter(self._cache.holds, chosen), replace(chosen[-1], fusion="native"))
         if spec not in self._loaded:
             self._loaded[spec] = self._load(spec)
-        return Execution(self._loaded[spec], self._driver, inputs, outputs)
+        return Execution(self._loaded[spec], inputs, outputs, self._stream)
 
     def close(self) -> None:
-        self._loaded.clear()
+        while self._loaded:
+            self._loaded.popitem()[1].save_kernels()
+        self._stream = None
 
-    def _load(self, spec: EngineSpec) -> Any:
-        plan, _ = validated(self._bundle, spec, self._cache)
+    def _load(self, spec: EngineSpec) -> Engine:
+        def plan() -> bytes:
+            # This process already holds the GPU, which in exclusive mode shuts a child out.
+            return validated(self._bundle, spec, self._cache, isolated=not is_exclusive())[0]
+
+        cached, kernels = plan(), self._cache.kernels(spec)
         try:
-            return load_engine(plan)
+            return Engine(cached, self._driver, kernels)
         except BackendError as error:
             log.warning("%s; building it again", error)
             self._cache.entry(spec).discard()
-            return load_engine(validated(self._bundle, spec, self._cache)[0])
+            return Engine(plan(), self._driver, kernels)

@@ -8,24 +8,12 @@ from typing import Any
 
 from dmit_core import schema
 from engine.backends.libcuda import Gpu
+from engine.backends.tensorrt.prebuilt import ENGINES
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.backends.tensorrt.validation import Report
 from engine.bundle import Bundle
 from engine.support.cache import CacheEntry, DiskCache
 
-ENGINES = DiskCache(
-    "tensorrt",
-    "TensorRT engines",
-    max_bytes=4 << 30,
-    sources=(
-        "dmit_core",
-        "engine/backends",
-        "engine/backends/gpu",
-        "engine/backends/tensorrt",
-        "engine/bundle",
-    ),
-    locks=True,
-)
 # TensorRT's timings of its own kernels stay true whatever our code does, so they have no sources.
 TIMINGS = DiskCache(ENGINES.folder, ENGINES.contents, ENGINES.max_bytes)
 
@@ -47,6 +35,13 @@ class EngineCache:
 
     def entry(self, spec: EngineSpec) -> CacheEntry:
         return ENGINES.entry(spec.name, self.key(spec))
+
+    def holds(self, spec: EngineSpec) -> bool:
+        return self.entry(spec).path.exists()
+
+    def kernels(self, spec: EngineSpec) -> CacheEntry:
+        """For TensorRT-RTX's runtime cache."""
+        return ENGINES.entry(f"kernels-{spec.name}", self.key(spec))
 
     def key(self, spec: EngineSpec) -> dict[str, Any]:
         return self._identity | asdict(spec)

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from functools import cache
 from inspect import Parameter, Signature
+from types import GenericAlias
 from typing import Any
 
 import tensorrt as trt
 import tensorrt.plugin as trtp
 
-from engine.backends.tensorrt.nodes import FEATURE_MAPS, NAMESPACE, Plugin
+from engine.backends.tensorrt.nodes import NAMESPACE, Plugin
 from engine.backends.tensorrt.ptx import compile_plugin
+
+TYPES = {"fp32": trt.float32, "fp16": trt.float16, "int8": trt.int8, "fp8": trt.fp8}
+LAYOUTS = {"fp32": "LINEAR", "fp16": "HWC8", "int8": "HWC16", "fp8": "HWC16"}
 
 
 @cache  # a name can be registered once
@@ -18,14 +22,14 @@ def register(plugin: Plugin, capability: int) -> None:
 
     def describe(x: Any, *_: Any) -> Any:
         batch, _channels, height, width = x.shape_expr
-        dtype = trt.float16 if plugin.output in FEATURE_MAPS else trt.float32
-        return trtp.from_shape_expr(plugin.output_shape(batch, height, width), dtype)
+        shape = plugin.output_shape(batch, height, width)
+        kinds = (TYPES[plugin.types[output]] for output in plugin.outputs)
+        return tuple(trtp.from_shape_expr(shape, kind) for kind in kinds)
 
     def formats(*_: Any) -> list[Any]:
-        maps = [tensor in FEATURE_MAPS for tensor in (*plugin.inputs, plugin.output)]
-        types = ",".join("FP16" if is_map else "FP32" for is_map in maps)
-        layouts = ",".join("HWC8" if is_map else "LINEAR" for is_map in maps)
-        return [trtp.AutoTuneCombination(types, layouts)]
+        types = plugin.types.values()
+        layouts = ",".join(LAYOUTS[kind] for kind in types)
+        return [trtp.AutoTuneCombination(",".join(types).upper(), layouts)]
 
     def launch(x: Any, *_: Any) -> tuple[str, str, Any, Any]:
         batch, _channels, height, width = x.shape_expr
@@ -45,6 +49,8 @@ def register(plugin: Plugin, capability: int) -> None:
         return function
 
     kernel = tuple[str, str, trtp.KernelLaunchParams, trtp.SymExprs]  # type: ignore[name-defined]
-    trtp.register(name)(signed(describe, trtp.TensorDesc))
+    trtp.register(name)(
+        signed(describe, GenericAlias(tuple, (trtp.TensorDesc,) * len(plugin.outputs)))
+    )
     trtp.autotune(name)(signed(formats, Signature.empty, "outputs"))
     trtp.aot_impl(name)(signed(launch, kernel, "outputs", "tactic"))

@@ -9,12 +9,14 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from dmit_core.kernels import WARPS
-from engine.backends.tensorrt.nodes import FEATURE_MAPS, Plugin
+from engine.backends.tensorrt.nodes import Plugin
 from engine.errors import BackendError
 
 # The driver compiles the PTX, and refuses a version newer than itself. Every CUDA 12 driver
 # reads 8.0; later GPUs need later versions, and come with later drivers.
 PTX_VERSIONS = {80: 80, 86: 80, 87: 80, 89: 80, 90: 80, 100: 87, 120: 87}
+FP8_PTX_VERSION = 81
+POINTERS = {"fp32": "*fp32", "fp16": "*fp16", "int8": "*i8", "fp8": "*fp8e4nv"}
 
 
 class Ptx(NamedTuple):
@@ -26,13 +28,15 @@ class Ptx(NamedTuple):
 @cache
 def compile_plugin(plugin: Plugin, capability: int) -> Ptx:
     names, constants = plugin.kernel.arg_names, plugin.constants
-    tensors = [*plugin.inputs, plugin.output]
-    types = {name: "*fp16" if name in FEATURE_MAPS else "*fp32" for name in tensors}
+    types = {name: POINTERS[kind] for name, kind in plugin.types.items()}
     types |= dict.fromkeys(plugin.sizes(1, 1), "i32") | dict.fromkeys(constants, "constexpr")
     # Without this promise, which TensorRT's allocator keeps, every load is one value wide.
-    aligned = {(names.index(name),): [["tt.divisibility", 16]] for name in tensors}
+    aligned = {(names.index(name),): [["tt.divisibility", 16]] for name in plugin.types}
     source = ASTSource(plugin.kernel, {name: types[name] for name in names}, constants, aligned)
-    options = {"num_warps": WARPS, "ptx_version": PTX_VERSIONS.get(capability)}
+    version = PTX_VERSIONS.get(capability)
+    if version and plugin.eight_bits == "fp8":
+        version = max(version, FP8_PTX_VERSION)
+    options = {"num_warps": WARPS, "ptx_version": version}
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.disable_line_info = True  # it holds local paths
         kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)

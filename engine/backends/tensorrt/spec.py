@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from engine.backends.gpu.backend import largest_batch, size_class
+from engine.backends.gpu.eight_bits import FORMATS
 from engine.bundle import Manifest
-from engine.bundle.tasks import Layout, Task
+from engine.bundle.tasks import GENERATING_TASKS, Layout, Task
 
 FUSIONS = ("plugin", "native")
 
@@ -31,6 +32,8 @@ class EngineSpec:
         if sides != manifest.usual_size(task)[::-1]:
             least = (manifest.min_size, manifest.min_size)
             most = tuple(map(size_class, sides))
+        if precision in FORMATS and task not in GENERATING_TASKS:
+            precision = "fp16"  # no other has the bottleneck
         shapes = (1, *least), (largest_batch(*most), *most)
         return cls(task.name, image.dtype.name, precision, fusion, *shapes)
 

@@ -16,6 +16,7 @@ import numpy as np
 from dmit_core import schema
 from engine.backends.gpu.executor import Executor
 from engine.backends.gpu.protocols import Driver, Program, Slots
+from engine.backends.tensorrt.driver import open_driver
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle, open_bundle
 from engine.bundle.signature import Signature
@@ -33,17 +34,18 @@ class _Candidate:
     def __init__(self, plan: bytes, driver: Driver) -> None:
         self._plan, self._driver = plan, driver
         self._engine: Any = None
+        self._stream: Any = None
 
     def compile(self, task: Task, inputs: Slots, outputs: Slots) -> Program:
-        from engine.backends.tensorrt.runtime import Execution, load_engine
+        from engine.backends.tensorrt.runtime import Engine, Execution
 
         if self._engine is None:
-            self._engine = load_engine(self._plan)
-        self._last = Execution(self._engine, self._driver, inputs, outputs)
+            self._engine, self._stream = Engine(self._plan, self._driver), self._driver.stream()
+        self._last = Execution(self._engine, inputs, outputs, self._stream)
         return self._last
 
     def seconds_a_batch(self) -> float:
-        stream, times = self._driver.stream(), []
+        stream, times = self._stream, []
         for _ in range(7):
             start = time.perf_counter()
             for _ in range(4):
@@ -53,7 +55,7 @@ class _Candidate:
         return median(times[2:])
 
     def close(self) -> None:
-        self._engine = None
+        self._engine = self._stream = None
 
 
 def build(folder: Path, bundle: Bundle, spec: EngineSpec) -> None:
@@ -65,9 +67,7 @@ def build(folder: Path, bundle: Bundle, spec: EngineSpec) -> None:
 
 
 def run(folder: Path, bundle: Bundle, spec: EngineSpec) -> None:
-    from engine.backends.tensorrt.driver import PycudaDriver
-
-    task, driver, probes = Task[spec.task], PycudaDriver(), dict(np.load(folder / PROBES))
+    task, driver, probes = Task[spec.task], open_driver(), dict(np.load(folder / PROBES))
     candidate = _Candidate((folder / PLAN).read_bytes(), driver)
     signature = Signature(bundle, task)
     executor = Executor(driver, candidate, {task: signature})

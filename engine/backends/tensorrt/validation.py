@@ -6,15 +6,15 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from engine.backends.gpu.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.backends.tensorrt import trial
-from engine.backends.tensorrt.probes import LEAST_DECIBELS, decibels, probes, reference
 from engine.backends.tensorrt.spec import EngineSpec
 from engine.bundle import Bundle
 from engine.bundle.tasks import Task
@@ -53,13 +53,23 @@ class Report:
     kept: str
     findings: list[Finding]
 
+    @property
+    def frames_a_second(self) -> float:
+        return max(finding.frames_a_second for finding in self.findings if finding.correct)
+
     def __str__(self) -> str:
         return f"kept {self.kept}: {'; '.join(map(str, self.findings))}"
 
 
 def validate(
-    bundle: Bundle, spec: EngineSpec, fusions: Sequence[str], timings: CacheEntry
+    bundle: Bundle,
+    spec: EngineSpec,
+    fusions: Sequence[str],
+    timings: CacheEntry,
+    isolated: bool = True,
 ) -> tuple[bytes, Report]:
+    """Unless `isolated`, the trials run in this process, and a crash in one ends it."""
+    run_stage = _run_in_a_child if isolated else _run_here
     task = Task[spec.task]
     sides = np.clip(PROBE_SIDES, spec.smallest[1:], spec.largest[1:]).tolist()
     inputs = probes(bundle, task, sides[0], sides[1], spec.image_type)
@@ -74,7 +84,7 @@ def validate(
             }
             (folder := Path(name)).joinpath(trial.JOB).write_text(json.dumps(job))
             np.savez(folder / trial.PROBES, allow_pickle=False, **inputs)
-            if failure := _build(folder, timings) or _run_stage("run", folder):
+            if failure := _build(folder, timings, run_stage) or run_stage("run", folder):
                 findings.append(Finding(fusion, failure))
             else:
                 findings.append(_score(folder, fusion, expected, spec.largest[0]))
@@ -89,11 +99,13 @@ def validate(
     return plans[report.kept], report
 
 
-def _build(folder: Path, timings: CacheEntry) -> str | None:
+def _build(
+    folder: Path, timings: CacheEntry, run_stage: Callable[[str, Path], str | None]
+) -> str | None:
     """The child works on a copy of the timing cache, which is kept only if its build succeeds."""
     copy = folder / trial.TIMINGS
     copy.write_bytes(timings.read() or b"")
-    failure = _run_stage("build", folder)
+    failure = run_stage("build", folder)
     if not failure and (measured := copy.read_bytes()):
         timings.write(measured)
     return failure
@@ -106,7 +118,15 @@ def _score(folder: Path, fusion: str, expected: Arrays, batch: int) -> Finding:
     return Finding(fusion, None, score, speed, json.loads((folder / trial.WARNINGS).read_bytes()))
 
 
-def _run_stage(stage: str, folder: Path) -> str | None:
+def _run_here(stage: str, folder: Path) -> str | None:
+    try:
+        trial.main(stage, folder)
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+def _run_in_a_child(stage: str, folder: Path) -> str | None:
     """Why it failed, if it did."""
     command, messages = [*COMMAND, stage, str(folder)], folder / "messages"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

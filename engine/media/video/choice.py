@@ -1,5 +1,6 @@
 """Chooses a video's encoder and pixel format: its own where that can be, or one that plays."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -44,7 +45,7 @@ def _candidates(
     source: av.VideoStream, first: av.VideoFrame, container: Any, settings: VideoSettings
 ) -> Iterator[tuple[str, Codec, str]]:
     if name := settings.codec:
-        yield name, CODECS[name], _nearest_format(first, CODECS[name])
+        yield name, CODECS[name], nearest_format(first, CODECS[name])
         return
     own, muxer = own_codec(source), container.format.name
     demuxers = source.container.format.name.split(",")
@@ -58,17 +59,17 @@ def _candidates(
         if own == "h264" and first.format.is_rgb and is_same_kind:
             yield own, replace(codec, encoder="libx264rgb"), "rgb24"
         # PyAV's VP9 encoder has only 8 bits.
-        elif not is_deep or av.VideoFormat(_nearest_format(first, codec)).components[0].bits > 8:
-            yield own, codec, _nearest_format(first, codec)
+        elif not is_deep or av.VideoFormat(nearest_format(first, codec)).components[0].bits > 8:
+            yield own, codec, nearest_format(first, codec)
     others = [(name, codec) for name in codecs_of(container).video if (codec := _codec(name))]
     others = [(name, codec) for name, codec in others if settings.suits(codec)] or others
     for name, codec in others:
         if name not in FOR_PLAYING:
-            yield name, codec, _nearest_format(first, codec)
+            yield name, codec, nearest_format(first, codec)
         elif not (is_deep and name == "h264"):  # few devices play its deep profiles
             yield name, codec, f"yuv{alpha}420p{'10le' * (is_deep and not alpha)}"
     for name, codec in others[:1]:
-        yield name, codec, _nearest_format(first, codec)
+        yield name, codec, nearest_format(first, codec)
 
 
 def _codec(name: str) -> Codec | None:
@@ -130,7 +131,7 @@ def _keeps_alpha(encoding: Encoding, muxer: str) -> bool:
     )
 
 
-def _nearest_format(frame: av.VideoFrame, codec: Codec) -> str:
+def nearest_format(frame: av.VideoFrame, codec: Codec) -> str:
     """The source's own pixel format, or else the nearest that the encoder has."""
     encoder = av.Codec(codec.encoder, "w")
     name, offered = encoder.canonical_name, list(encoder.video_formats or ())
@@ -142,6 +143,8 @@ def _nearest_format(frame: av.VideoFrame, codec: Codec) -> str:
     elif not own.startswith("yuv") and name in (*FOR_PLAYING, "wrapped_avframe"):
         own = "yuv420p10le" if frame.format.components[0].bits > 8 else "yuv420p"
         own = "yuva420p" if name.startswith("vp") and is_transparent(frame) else own
+    if codec.encoder.endswith("nvenc") and re.fullmatch(r"yuva?420p\d+le", own):
+        return "p010le"  # its planar formats of that depth are all 4:4:4
     if name in FOR_PLAYING:
         offered = [f for f in offered if f.name.startswith("yuv")]
         offered = [f for f in offered if name.startswith("vp") or not has_alpha(f)]

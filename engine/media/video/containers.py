@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import av
-from av.codec.hwaccel import HWAccel
 from av.container import InputContainer, OutputContainer
 
 from engine.errors import InputError, one_line
@@ -46,19 +45,14 @@ def reason(error: Exception) -> str:
 
 
 @contextmanager
-def open_video(path: Path, hardware: HWAccel | None = None) -> Iterator[InputContainer]:
+def open_video(path: Path) -> Iterator[InputContainer]:
     """FFmpeg gets neither the name nor a protocol. So only the content counts, and a playlist
     cannot make it open another file or a URL.
     """
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     with (
         io.FileIO(descriptor) as file,
-        av.open(
-            file,
-            "r",
-            container_options={"protocol_whitelist": "none"},
-            hwaccel=hardware,
-        ) as container,
+        av.open(file, "r", container_options={"protocol_whitelist": "none"}) as container,
     ):
         yield container
 

@@ -10,14 +10,14 @@ from threading import Event
 from typing import Any
 
 import av
-from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from engine.errors import InputError
 from engine.media.formats import Y4M
-from engine.media.video.containers import BUFFER_BYTES, has_flag, main_track, open_video, reason
+from engine.media.video.containers import BUFFER_BYTES, has_flag, main_track, open_video
 from engine.media.video.gif import check_whole
 from engine.media.video.joins import in_one_timeline
+from engine.media.video.nvdec import TAGS, Nvdec
 from engine.media.video.y4m import Inlet, is_y4m
 from engine.support.arrays import check_size
 
@@ -38,13 +38,14 @@ class VideoReader:
     ) -> None:
         self.path, self.notes = path, list[str]()
         with ExitStack() as opened:
-            self.container = self._open(opened, path, nvdec, stop)
+            self.container = self._open(opened, path, stop)
             stream = main_track(self.container)
             if not stream or not stream.codec_context:
                 raise InputError("it has no video track that can be decoded")
-            if nvdec and not stream.codec_context.is_hwaccel:
-                raise InputError("NVDEC cannot decode this video's codec")
-            self.stream, self._decoder = stream, decoder_of(stream)
+            if nvdec and _alpha_decoder(stream):
+                raise InputError("NVDEC cannot decode this video's transparency")
+            self.stream, self._nvdec = stream, Nvdec(stream) if nvdec else None
+            self._decoder = self._nvdec.decoder if self._nvdec else decoder_of(stream)
             self.close = opened.pop_all().close
         codec = stream.codec_context.codec.canonical_name
         self._has_frame_threads = codec in FRAME_THREADED and not (live or nvdec)
@@ -85,7 +86,7 @@ class VideoReader:
                     continue
                 if packet.pts is not None and not packet.is_discard:
                     last_sent = max(last_sent, packet.pts)
-            for frame in self._decoder.decode(packet):
+            for frame in self._decode(packet):
                 if frame.is_corrupt:
                     raise InputError(f"corrupt video, at frame {count}")
                 self.passed.append(others)
@@ -100,22 +101,14 @@ class VideoReader:
         self.passed.append(others)
         self._check_complete(count, end_seconds, end_byte)
 
-    def _open(
-        self, opened: ExitStack, path: Path, nvdec: bool, stop: Event | None
-    ) -> InputContainer:
+    def _open(self, opened: ExitStack, path: Path, stop: Event | None) -> InputContainer:
         if is_y4m(path):
             self._inlet = opened.enter_context(Inlet(path, stop))
             return opened.enter_context(_open_y4m(self._inlet))
-        try:
-            return opened.enter_context(open_video(path, self._hardware(nvdec)))
-        except (av.FFmpegError, RuntimeError) as error:
-            if nvdec:
-                raise InputError(f"cannot decode with NVDEC: {reason(error)}") from error
-            raise
+        return opened.enter_context(open_video(path))
 
-    @staticmethod
-    def _hardware(nvdec: bool) -> HWAccel | None:
-        return HWAccel("cuda", allow_software_fallback=False) if nvdec else None
+    def _decode(self, packet: Any) -> list[av.VideoFrame]:
+        return (self._nvdec or self._decoder).decode(packet)
 
     def _timed(self, frame: av.VideoFrame) -> av.VideoFrame:
         frame.pts, frame.time_base = frame.best_effort_timestamp, self.stream.time_base
@@ -175,13 +168,16 @@ class VideoReader:
             raise InputError(f"truncated video: it ends at {end_seconds:.1f} s of {seconds:.1f} s")
 
 
-def decoder_of(stream: av.VideoStream) -> Any:
+def _alpha_decoder(stream: av.VideoStream) -> str | None:
     has_alpha = any(key.lower() == "alpha_mode" for key in stream.metadata)
-    name = ALPHA_DECODERS.get(stream.codec_context.codec.canonical_name) if has_alpha else None
-    if not name:
+    return ALPHA_DECODERS.get(stream.codec_context.codec.canonical_name) if has_alpha else None
+
+
+def decoder_of(stream: av.VideoStream) -> Any:
+    if not (name := _alpha_decoder(stream)):
         return stream.codec_context
     decoder: Any = av.CodecContext.create(name, "r")
-    for tag in ("color_primaries", "color_trc", "colorspace", "color_range"):
+    for tag in TAGS:
         setattr(decoder, tag, getattr(stream.codec_context, tag))
     return decoder
 

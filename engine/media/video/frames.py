@@ -82,6 +82,8 @@ def planar_format(own: av.VideoFormat) -> str:
     """The planar format that holds all that `own` does."""
     if PLANAR.fullmatch(own.name):
         return own.name
+    if own.name in SEMI_PLANAR:
+        return SEMI_PLANAR[own.name][0]
     alpha = "a" * (own.has_palette or has_alpha(own))
     depth = "16le" * (own.components[0].bits > 8)
     if own.is_rgb or own.has_palette:

@@ -55,7 +55,7 @@ class LiveReader(VideoReader):
                 continue
             frames, is_whole = [], False
             with suppress(av.InvalidDataError):
-                frames = self._decoder.decode(packet)
+                frames = self._decode(packet)
                 is_whole = not any(
                     part.is_corrupt for part in (*frames, packet) if part is not None
                 )
@@ -68,7 +68,7 @@ class LiveReader(VideoReader):
                 yield self._timed(frame)
         self.passed.append(others)
 
-    def _open(self, opened: ExitStack, path: Path, nvdec: bool, _: Event | None) -> InputContainer:
+    def _open(self, opened: ExitStack, path: Path, _: Event | None) -> InputContainer:
         address = self._address
         options = {} if address.is_camera else OPTIONS | BY_SCHEME.get(address.scheme, {})
         try:
@@ -78,7 +78,6 @@ class LiveReader(VideoReader):
                 address.scheme if address.is_camera else None,
                 container_options=options,
                 timeout=(OPEN_SECONDS, STALL_SECONDS),
-                hwaccel=self._hardware(nvdec),
             )
         except av.ExitError:
             raise InputError(f"no video came within {OPEN_SECONDS:g} s") from None

@@ -1,4 +1,4 @@
-"""The pictures that an engine is validated on, and how its results are scored."""
+"""The pictures that a GPU backend is validated on, and how its results are scored."""
 
 from contextlib import closing
 
