@@ -59,9 +59,9 @@ def time_start(scratch: Path, detector: str) -> Rows:
         yield name, seconds(run, 5), "s"
 
 
-def engine_run(source: Path, target: Path, detector: str) -> Callable[[], object]:
+def engine_run(source: Path, target: Path, detector: str, *more: str) -> Callable[[], object]:
     options = "--domain", "smile", "--face-detector", detector, "--overwrite"
-    return python("-m", "engine.run", source, "-o", target, *options)
+    return python("-m", "engine.run", source, "-o", target, *options, *more)
 
 
 def time_crops(scratch: Path, detector: str) -> Rows:

@@ -107,7 +107,7 @@ class VideoReader:
             return opened.enter_context(_open_y4m(self._inlet))
         return opened.enter_context(open_video(path))
 
-    def _decode(self, packet: Any) -> list[av.VideoFrame]:
+    def _decode(self, packet: Any) -> list[Any]:
         return (self._nvdec or self._decoder).decode(packet)
 
     def _timed(self, frame: av.VideoFrame) -> av.VideoFrame:
