@@ -1,6 +1,5 @@
 """The bundle: a folder with a manifest, the ONNX graphs and the weights that they share."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from dmit_core.schema import build
 from dmit_core.text import TextEncoding
 from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Task
 from engine.errors import BundleError, UsageError, one_line
+from engine.support.cache import sha256_of
 
 FORMAT_VERSION = 2  # format 1 is the same without `retouch`, `recognition` and `interprets`
 MANIFEST_FILE, WEIGHTS_FILE = "manifest.json", "weights.safetensors"
@@ -164,7 +164,7 @@ def open_bundle(model: str | Path) -> Bundle:
         raise UsageError(f"no model {str(model)!r}: give a bundle's folder, or one of {names}")
     name = MANIFEST_FILE
     try:
-        identity, fields = _sha256(folder / name), json.loads((folder / name).read_bytes())
+        identity, fields = sha256_of(folder / name), json.loads((folder / name).read_bytes())
         if (version := fields.pop("format_version", None)) not in (1, FORMAT_VERSION):
             raise BundleError(
                 f"bundle {folder} has format {version!r}; this release reads 1 and {FORMAT_VERSION}"
@@ -172,7 +172,7 @@ def open_bundle(model: str | Path) -> Bundle:
         checksums = fields.pop("sha256", {})
         manifest = build(Manifest, fields)
         for name in manifest.files:
-            if _sha256(folder / name) != checksums.get(name):
+            if sha256_of(folder / name) != checksums.get(name):
                 raise ValueError("its checksum is not the manifest's")
         ranges = json.loads((folder / RANGES_FILE).read_bytes()) if manifest.int8 else {}
     except (OSError, ValueError, TypeError, AttributeError) as error:
@@ -181,11 +181,6 @@ def open_bundle(model: str | Path) -> Bundle:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    checksums = {name: _sha256(folder / name) for name in manifest.files}
+    checksums = {name: sha256_of(folder / name) for name in manifest.files}
     fields = {"format_version": FORMAT_VERSION, **asdict(manifest), "sha256": checksums}
     (folder / MANIFEST_FILE).write_text(json.dumps(fields, indent=1) + "\n", "utf-8")
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,6 +8,7 @@ import numpy as np
 
 from dmit_core.text import ENCODER, MAX_TOKENS, pool
 from engine.backends.libraries import openvino_core
+from engine.backends.openvino.compiled_cache import cached
 from engine.bundle import Bundle, Manifest
 from engine.edit.domains import Domain
 from engine.errors import BundleError, UsageError
@@ -16,6 +17,7 @@ from engine.support.hub import DownloadError, fetch
 
 log = logging.getLogger(__name__)
 
+FP32: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32"}
 ASKED = 0.5  # the probability above which a sentence asks for a domain
 # The encoder's ONNX build. A bundle names its encoder, and never says what to download.
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -39,10 +41,14 @@ class Interpreter:
     """Finds the domains that a sentence asks for, in a model whose domains have names."""
 
     def __init__(self, bundle: Bundle) -> None:
-        from engine.bundle.graphs import interpreter_graph
+        def build() -> Any:
+            from engine.bundle.graphs import interpreter_graph  # which imports onnx, slowly
 
-        graph = openvino_core().read_model(interpreter_graph(bundle).SerializeToString())
-        self._network, self._domains = _compiled(graph), bundle.manifest.domains
+            return _compiled(core.read_model(interpreter_graph(bundle).SerializeToString()))
+
+        core, key = openvino_core(), (bundle.identity, "interpreter")
+        self._network = cached(core, key, FP32, build) if bundle.identity else build()
+        self._domains = bundle.manifest.domains
 
     def __call__(self, text: str) -> str:
         (chances,) = self._network.create_infer_request().infer([_encode(text)[None]])[0]
@@ -88,4 +94,4 @@ def _open_encoder() -> tuple[Any, Any]:
 
 
 def _compiled(graph: object) -> Any:
-    return openvino_core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return openvino_core().compile_model(graph, "CPU", FP32)

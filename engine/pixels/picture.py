@@ -6,6 +6,7 @@ that the networks see are ever converted to RGB.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +91,12 @@ def surface_picture(surface: Surface, array: Any, copy: Copy, present: Copy) -> 
     return Picture([luma, chroma], size, colours, lambda: replace(surface, data=present(own)))
 
 
+@cache  # NumPy takes longer to name a type than to copy a small picture
+def _type_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _is_deep(array: Any) -> bool:
-    if str(array.dtype).removeprefix("torch.") not in ("uint8", "uint16"):
+    if _type_name(array.dtype) not in ("uint8", "uint16"):
         raise InputError(f"a picture must be a uint8 or uint16 array, not {array.dtype}")
     return bool(array.itemsize == 2)

@@ -41,6 +41,11 @@ def _temporary_root() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="dmit-")
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 @cache
 def source_digest(root: Path, folders: tuple[str, ...]) -> str:
     """A digest of the Python files directly in each folder. It reads them, and imports none."""

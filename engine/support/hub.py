@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engine.errors import EngineError, one_line
 from engine.support.atomic import atomic_output
-from engine.support.cache import cache_path
+from engine.support.cache import cache_path, sha256_of
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def fetch(repository: str, name: str, sha256: str, *, folder: str = "") -> Path:
     A plain request, because the hub's own client also reports on the machine it runs on.
     """
     path = cache_path(folder, name)
-    if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256:
+    if path.is_file() and sha256_of(path) == sha256:
         return path
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         raise DownloadError("HF_HUB_OFFLINE is set")

@@ -1,10 +1,12 @@
 """The way to TensorRT's first picture, with TensorRT-RTX's real bindings and no GPU."""
 
+import gc
 import hashlib
 import json
 import logging
 import sys
 import tomllib
+import weakref
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -105,16 +107,18 @@ def test_an_old_driver_is_named_before_the_library_is_called(
     assert main([str(tiny_bundle)]) == 1
 
 
-def test_a_runtime_that_logs_an_error_is_not_used(monkeypatch):
+def test_a_runtime_that_logs_an_error_is_neither_used_nor_freed(monkeypatch):
     def start(log):
         log.log(trt.ILogger.Severity.ERROR, "CUDA driver version is insufficient")
-        return real(log)
+        started.append(weakref.ref(failed := real(log)))
+        return failed
 
-    real = trt.Runtime
+    real, started = trt.Runtime, []
     monkeypatch.setattr(trt, "Runtime", start)
     with pytest.raises(BackendError, match="could not start: CUDA driver version"):
         runtime._runtime.__wrapped__()
-    assert not logger().errors
+    gc.collect()
+    assert started[0]() is not None
 
 
 def test_auto_passes_over_an_engine_that_does_not_load(tiny_bundle, builds, monkeypatch, caplog):

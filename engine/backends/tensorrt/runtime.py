@@ -1,5 +1,6 @@
 """Loads a built engine, and runs it at one shape as a CUDA graph."""
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -19,8 +20,11 @@ def _runtime() -> Any:
         runtime = trt.Runtime(logger())
     except TypeError:  # how its bindings report a null pointer
         runtime = None
-    # One that has logged an error, as it does on an old driver, crashes when it is used.
-    return checked(None if logger().errors else runtime, "start")
+    if runtime is not None and logger().errors:
+        # One that failed to start crashes when it is used, and when it is freed. So it never is.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime))
+        runtime = None
+    return checked(runtime, "start")
 
 
 class Engine:

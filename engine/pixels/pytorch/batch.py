@@ -35,7 +35,7 @@ class DeviceBatch:
     def resize(self, rows: Sequence[int], size: Size) -> Tensor:
         own = self.pictures[rows[0]].size
         if self._colours is RGB_8 and size == own:
-            return self._stacks[0].values[self._transfer.upload(np.array(rows))]
+            return self._stacks[0].values.index_select(0, self._transfer.upload(np.array(rows)))
         images = [
             self._to_images([_resized(stack, part, size) for stack in self._stacks])
             for part in self._transfer.in_parts(rows, [own])
@@ -74,7 +74,10 @@ class DeviceBatch:
         self._edited.update(rows)
 
     def replace(self, rows: Sequence[int], images: Tensor) -> None:
-        self._stacks[0].values[self._transfer.upload(np.array(rows))] = images
+        if list(rows) == list(range(len(self.pictures))):
+            self._stacks[0].values.copy_(images)
+        else:
+            self._stacks[0].values[self._transfer.upload(np.array(rows))] = images
         self._written[0].append(Window(0, 0, *self.pictures[rows[0]].size))
         self._edited.update(rows)
 
