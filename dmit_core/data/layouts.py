@@ -25,6 +25,7 @@ class DataSettings:
     zoom: tuple[float, ...] = (1.0, 1.0)
     centred: bool = False  # crops keep to the picture's middle square
     hue_share: float = 0.0  # of the pictures get another hue, at random
+    haze_share: float = 0.0  # of the pictures to translate are seen through haze
 
     def __post_init__(self) -> None:
         if len(self.zoom) != 2 or not 0.05 <= self.zoom[0] <= self.zoom[1] <= 2:

@@ -12,7 +12,7 @@ from torch import Tensor
 from dmit_core.data.dataset import Dataset
 from dmit_core.data.layouts import DataSettings
 from dmit_core.domains import GROUP
-from dmit_core.training.crops import random_window, recolour, to_tensor, turn_hue
+from dmit_core.training.crops import add_haze, random_window, recolour, to_tensor, turn_hue
 from dmit_core.training.recipe import GroupSettings, TranslatorRecipe
 from dmit_core.training.sentences import Embeddings
 
@@ -70,6 +70,8 @@ class Sampler(ABC):
             if self.settings.hue_share and rng.random() < self.settings.hue_share:
                 turn = int(rng.integers(256))
                 source, real = turn_hue(source, turn), turn_hue(real, turn)
+            if self.settings.haze_share and not known and rng.random() < self.settings.haze_share:
+                source = add_haze(source, rng)
             reals.append(real)
             # A recoloured picture has a right answer, which only the style can point to.
             sources.append(recolour(source, rng) if known and within else source)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dmit_core.data.celeba import CROP_SIDE
@@ -104,6 +105,23 @@ def recolour(picture: Picture, rng: np.random.Generator) -> Picture:
     gamma = np.exp(rng.normal(0, 0.35) + rng.normal(0, 0.15, 3))
     curve = 255 * np.linspace(0, 1, 256)[:, None, None] ** gamma
     return np.asarray(cv2.LUT(turned, curve.round().astype(np.uint8)))
+
+
+def add_haze(picture: Picture, rng: np.random.Generator) -> Picture:
+    """Of any colour and brightness. It thickens toward the top, where the distance is."""
+    height, width, _ = picture.shape
+
+    def field(cells: int) -> NDArray[np.float32]:
+        coarse = rng.standard_normal((cells, cells), np.float32)
+        return np.atleast_3d(cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC))
+
+    distance = rng.uniform(0.2, 0.9) - np.linspace(0, 1, height)[:, None, None] + 0.1 * field(3)
+    thickness = rng.uniform(0.75, 1) / (1 + np.exp(-rng.uniform(5, 20) * distance))
+    hsv = rng.integers([0, 0, 50], [256, 230, 256]).astype(np.uint8)[None, None]
+    colour = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL) * np.exp(0.2 * field(3))
+    cast = (colour / colour.max(2, keepdims=True)) ** rng.uniform(0, 0.5)
+    hazy = (1 - thickness) * cast * picture + thickness * colour
+    return np.asarray(hazy.round().clip(0, 255), np.uint8)
 
 
 def to_tensor(pictures: Sequence[Picture]) -> Tensor:

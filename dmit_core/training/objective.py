@@ -1,5 +1,7 @@
 """DMIT's two paths: disentangle a picture and redraw it, and translate it to another domain."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,6 +17,7 @@ from dmit_core.training.recipe import TranslatorRecipe
 MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would never open again
 DIVERSITY_EPSILON = 1e-5
 WHITE = 0.98
+CRITIC_TERMS = {"adversarial", "attribute", "paired_features", "mouth", "face", "head"}
 NOISES = 4  # for each translation: encoding its source, two sampled styles, encoding its example
 
 
@@ -39,7 +42,12 @@ class Objective(nn.Module):
         self.content_critic = (
             ContentDiscriminator(recipe.network) if "content_adversarial" in self.used else None
         )
-        self.critic_shift = recipe.critic_shift
+        self.critic_shift, self.origin, self.uses_critic = recipe.critic_shift, None, True
+        if "anchor" in self.used:
+            self.origin = copy.deepcopy(model).requires_grad_(False)
+            self.uses_critic = bool(self.used & CRITIC_TERMS)
+            # Or it would learn to give the styles in which the origin changes nothing.
+            model.style_encoder.requires_grad_(False)
         self.colour_code = ColourCode() if "style_colour" in self.used else None
 
     def forward(self, batch: Batch, noise: Tensor) -> Terms:
@@ -94,7 +102,12 @@ class Objective(nn.Module):
         real, shown = batch.real, fake
         if self.critic_shift:
             real, shown = shifted([real, fake], self.critic_shift)
-        terms |= self.critic(batch._replace(real=real, answered=borrowed), shown)
+        if self.uses_critic:
+            terms |= self.critic(batch._replace(real=real, answered=borrowed), shown)
+        if self.origin is not None:
+            told = batch.present * self.knows_present
+            before = self.origin.translate(batch.source, batch.target, styles.detach(), told)
+            terms["anchor"] = (fake - before).abs().mean()
         if self.colour_code is not None:
             centre, spread = self.model.style_encoder(batch.real)
             style = _sample(centre.float(), spread.float(), noise[3])

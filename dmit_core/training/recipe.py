@@ -30,6 +30,7 @@ class LossWeights:
     variety: float = 0.0  # two styles should differ; under 1, only where `stay` is paid anyway
     detail: float = 0.0  # L1 between the fine detail of a translation and of its source
     smoothness: float = 0.0  # the same for coarser detail, where the source has none: a clear sky
+    anchor: float = 0.0  # L1 to what the model gave before fine-tuning; it freezes Es
     paired: float = 0.0  # L1 to the right answer, where there is one
     tint: float = 0.0  # the same for hue alone, which is a small part of that distance
     background: float = 0.0  # what is white in the right answer is white in every style

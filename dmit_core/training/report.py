@@ -1,6 +1,7 @@
 """What a run shows of itself: a progress bar, a line and a sample grid at each save, and curves."""
 
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from dmit_core.training import distributed
 log = logging.getLogger(__name__)
 
 CURVE_STEPS = 10
+FORECAST_SECONDS = 20.0  # after which it first says how long the stage will take
 
 
 class Report(ExitStack):
@@ -29,6 +31,7 @@ class Report(ExitStack):
         self.samples = batch * distributed.processes()
         self.history = defaultdict[str, list[float]](list)
         self.since = steps.start, time.monotonic()
+        self.steps, self.warmed_at, self.has_forecast = steps, 0.0, False
         self.curves: Any = None
         if tensorboard and not self.silent:
             from torch.utils.tensorboard import SummaryWriter
@@ -42,6 +45,12 @@ class Report(ExitStack):
 
     def step(self, step: int, losses: dict[str, float]) -> None:
         self.bar.update()
+        if step == self.steps.start + 1:  # the first step also compiles
+            self.warmed_at = time.monotonic()
+        elif not self.has_forecast and time.monotonic() - self.warmed_at >= FORECAST_SECONDS:
+            self.has_forecast = True
+            if not self.silent:
+                log.info("%s", self._progress(step))
         for name, loss in losses.items():
             self.history[name].append(loss)
             if self.curves and step % CURVE_STEPS == 0:
@@ -51,9 +60,17 @@ class Report(ExitStack):
         if not self.silent:
             speed = (step - self.since[0]) * self.samples / (time.monotonic() - self.since[1])
             means = " ".join(f"{name} {np.mean(v):.3f}" for name, v in self.history.items())
-            log.info("%s step %d, %.1f samples/s: %s", self.name, step, speed, means)
+            log.info("%s, %.1f samples/s: %s", self._progress(step), speed, means)
             if (grid := preview()) is not None:
                 (self.folder / "samples").mkdir(exist_ok=True)
                 Image.fromarray(grid).save(self.folder / "samples" / f"{step:07}.jpg", quality=92)
         self.history.clear()
         self.since = step, time.monotonic()
+
+    def _progress(self, step: int) -> str:
+        place, timed = f"{self.name} step {step} of {self.steps.stop}", step - self.steps.start - 1
+        if not timed or step == self.steps.stop:
+            return place
+        seconds = (self.steps.stop - step) * (time.monotonic() - self.warmed_at) / timed
+        hours, minutes = divmod(math.ceil(seconds / 60), 60)
+        return f"{place}, about {f'{hours} h ' * bool(hours)}{minutes} min left"

@@ -27,6 +27,7 @@ from dmit_core.config import FrameRule
 from dmit_core.data.celebamask import merge_masks
 from dmit_core.data.dataset import Dataset
 from dmit_core.data.layouts import open_data
+from dmit_core.evaluation.trial import Pictures, cut_pictures
 from dmit_core.faces import FACE_BOX, LANDMARKS
 from dmit_core.schema import build
 from dmit_core.text import TextEncoding
@@ -46,6 +47,7 @@ from dmit_core.training.translator import TranslatorStage
 
 log = logging.getLogger(__name__)
 
+SHOWN_PICTURES = 64
 # How the names of each stage's weights begin in a bundle. The translator's have no prefix.
 PREFIXES = {
     READER_FILE: "reader.",
@@ -84,14 +86,27 @@ class Run:
             if not self._train(reader, recipe.reader, READER_FILE, data, details):
                 return False
         if recipe.translator and only in (None, "translator"):
+            is_new = not (self.origin or (self.folder / TRANSLATOR_FILE).exists())
+            if recipe.translator.losses.anchor and is_new:
+                raise ValueError(
+                    "the anchor loss is for fine-tuning: give --from a run or a bundle"
+                )
             text = None if data.groups else self._text_encoding(data)
             torch.manual_seed(recipe.translator.seed)
-            stage = TranslatorStage(data, recipe, self.machine, text)
+            stage = TranslatorStage(data, recipe, self.machine, text, self._shown(everything, text))
             frame = None if recipe.reader else asdict(recipe.frame or FrameRule(recipe.size))
             about = {"frame": frame, "text": text and asdict(text), "data": asdict(recipe.data)}
             if not self._train(stage, stage.recipe, TRANSLATOR_FILE, data, about):
                 return False
         return self._train_helpers(merge_masks(data) if recipe.needs_masks else data, only)
+
+    def _shown(self, everything: Dataset, text: TextEncoding | None) -> Pictures | None:
+        """The held-out pictures that the grids of samples choose from."""
+        if all(example.partition == "train" for example in everything.examples):
+            log.info("with none held out, the samples show training pictures")
+            return None
+        few = everything.held_out().sample(SHOWN_PICTURES)
+        return cut_pictures(few, min(1, self.recipe.data.zoom[1]), self.recipe.size, text)
 
     def _train_helpers(self, faces: Dataset, only: str | None) -> bool:
         """The networks that retouch a face model's edits, and those that direct them."""

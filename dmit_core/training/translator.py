@@ -11,13 +11,14 @@ from torch import nn
 
 from dmit_core.checkpoint import Tensors, under
 from dmit_core.data.dataset import Dataset, Picture
+from dmit_core.evaluation.trial import Pictures
 from dmit_core.networks import DMIT, EditingGenerator
 from dmit_core.pretrained import download_resnet18
 from dmit_core.text import TextEncoding
 from dmit_core.training.backbone import Backbone
 from dmit_core.training.batches import Batch, CaptionSampler, DomainSampler, Sampler
 from dmit_core.training.critics import FeatureCritic, Features, PaperCritic
-from dmit_core.training.crops import to_pictures
+from dmit_core.training.crops import to_pictures, to_tensor
 from dmit_core.training.faces.critic import FaceCritic
 from dmit_core.training.faces.sampler import FaceSampler
 from dmit_core.training.machine import Machine
@@ -31,6 +32,7 @@ from dmit_core.training.typical import typicality
 log = logging.getLogger(__name__)
 
 PREVIEW_ROWS, PREVIEW_STYLES = 8, 3
+REPEAT_COST = 1.0  # less than the distance between two folders' domains
 CLASSIFIERS = "critic.classifiers."
 UNWEIGHTED = "stay", "critic", "content_critic"
 # Checkpoints may hold these, which only served losses that no longer exist.
@@ -39,9 +41,15 @@ RETIRED = "objective.hair.", "objective.colour_code.inverse"
 
 class TranslatorStage(Stage):
     def __init__(
-        self, data: Dataset, whole: Recipe, machine: Machine, text: TextEncoding | None = None
+        self,
+        data: Dataset,
+        whole: Recipe,
+        machine: Machine,
+        text: TextEncoding | None = None,
+        held_out: Pictures | None = None,
     ) -> None:
         super().__init__(machine)
+        self.held_out = held_out
         assert whole.translator
         recipe, self.knows_present = whole.translator, whole.reader is not None
         sampler: Sampler | FaceSampler
@@ -114,7 +122,8 @@ class TranslatorStage(Stage):
     def update(self, index: int) -> None:
         model, *critics = self.optimisers
         for critic in critics:
-            self.scaler.step(critic)
+            if any(weight.grad is not None for weight in critic.param_groups[0]["params"]):
+                self.scaler.step(critic)
         if index >= self.recipe.critic_head_start:
             self.scaler.step(model)
             self._average(1 / min(1 + index / 4, self.recipe.average_steps))
@@ -150,6 +159,19 @@ class TranslatorStage(Stage):
         self.objective.load_state_dict(fitting, strict=False)
         self.spectral.settle()
         self._average(1)
+        if self.objective.origin is not None:
+            self.objective.origin.load_state_dict(self.result.state_dict())
+
+    def _on_held_out(self, batch: Batch) -> Batch:
+        """Each source gives way to the held-out picture whose domain is nearest to its own."""
+        if not self.held_out:
+            return batch
+        present, chosen = torch.from_numpy(self.held_out.present).float(), list[int]()
+        for distances in torch.cdist(batch.present, present):
+            distances[chosen] += REPEAT_COST
+            chosen.append(int(distances.argmin()))
+        sources = to_tensor([self.held_out.squares[index] for index in chosen])
+        return batch._replace(source=sources, present=present[chosen])
 
     @torch.no_grad()
     def preview(self) -> Picture:
@@ -157,7 +179,7 @@ class TranslatorStage(Stage):
         rng, model = np.random.default_rng(self.recipe.seed), self.result
         batches = [self.draw(rng) for _ in range(-(-PREVIEW_ROWS // self.recipe.batch))]
         rows = (torch.cat(field)[:PREVIEW_ROWS] for field in zip(*batches, strict=True))
-        batch: Batch = self.machine.receive(Batch(*rows))
+        batch: Batch = self.machine.receive(self._on_held_out(Batch(*rows)))
         own = model.style_encoder(batch.source)[0]
         sampled = torch.from_numpy(rng.normal(size=(PREVIEW_STYLES, *own.shape))).to(own)
         requests = [(batch.present, own), *((batch.target, s) for s in (own, *sampled))]

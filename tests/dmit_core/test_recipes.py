@@ -17,7 +17,11 @@ def test_every_bundled_translator_takes_steps(name, celeba, folders, pairs, capt
     if (layout := load_recipe(name).data.layout) == "captions":
         changes["data.captions"] = str(captioned / "captions.csv")
     data = {"folders": folders, "pairs": pairs, "captions": captioned}.get(layout, celeba)
-    assert Run(load_recipe(name, changes), tmp_path, CPU).train(data, "translator")
+    recipe, origin = load_recipe(name, changes), None
+    if recipe.translator.losses.anchor:  # it fine-tunes
+        start = load_recipe(name, changes | {"translator.losses.anchor": 0})
+        assert Run(start, origin := tmp_path / "origin", CPU).train(data, "translator")
+    assert Run(recipe, tmp_path, CPU, origin).train(data, "translator")
     tensors, about = load_checkpoint(tmp_path / TRANSLATOR_FILE)
     assert about["step"] == 2
     assert np.any(tensors["optimiser0.0.exp_avg"].numpy())

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import time
@@ -13,12 +14,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dmit_core import checkpoint, train
 from dmit_core.checkpoint import READER_FILE, TRANSLATOR_FILE, load_checkpoint, under
+from dmit_core.data.layouts import open_data
+from dmit_core.evaluation.trial import cut_pictures
 from dmit_core.networks import Generator
+from dmit_core.training import report
 from dmit_core.training.crops import to_pictures, to_tensor
+from dmit_core.training.recipe import load_recipe
+from dmit_core.training.translator import TranslatorStage
 from engine import Translator
 from export import onnx
 from export.runs import read_run
-from tests.dmit_core.helpers import blueness, tinted, write_tinted
+from tests.dmit_core.helpers import CPU, NARROW, blueness, tinted, write_tinted
 from tests.helpers import noise
 
 ROOT = Path(__file__).parents[2]
@@ -228,3 +234,38 @@ def test_training_needs_no_tensorboard_when_told_so(arguments, monkeypatch, caps
     assert train.main(arguments("run")) == 1
     assert "--no-tensorboard" in capsys.readouterr().err
     assert train.main(arguments("run", "--no-tensorboard")) == 0
+
+
+def test_a_run_says_how_long_is_left_before_its_first_save(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(report.time, "monotonic", lambda: now)
+    now = 0
+    with report.Report(tmp_path / "translator", range(1001), 2, tensorboard=False) as progress:
+        for step in range(1, 9):
+            now = 600 + 5 * step  # the first step compiles for ten minutes
+            progress.step(step, {"kl": 1.0})
+    assert caplog.messages == ["translator step 5 of 1001, about 1 h 23 min left"]
+
+
+def test_the_samples_show_held_out_pictures(folders):
+    recipe = load_recipe("folders", NARROW | {"size": 32})
+    data = open_data(folders, recipe.data, 32)
+    held_out = cut_pictures(data.held_out(), 1, 32, None)
+    stage = TranslatorStage(data.partition("train").checked(), recipe, CPU, held_out=held_out)
+    sources = np.split(stage.preview()[:, :32], 8)
+    assert all(any(np.array_equal(s, own) for own in held_out.squares) for s in sources)
+    assert len({source.tobytes() for source in sources}) > 1
+
+
+def test_the_anchor_measures_from_the_model_that_is_fine_tuned(arguments, tmp_path, capsys):
+    anchored = "translator.losses.anchor=1", "translator.steps=1"
+    assert train.main(arguments("second", *anchored)) == 1
+    assert "give --from" in capsys.readouterr().err
+    assert train.main(arguments("first")) == 0
+    assert train.main(arguments("second", "--from", tmp_path / "first", *anchored)) == 0
+    first, second = (
+        load_checkpoint(tmp_path / r / TRANSLATOR_FILE)[0] for r in ("first", "second")
+    )
+    origin = under("objective.origin.", second)
+    assert origin and all(torch.equal(v, first[f"result.{k}"]) for k, v in origin.items())
+    assert float(re.findall(r"anchor ([\d.]+)", capsys.readouterr().err)[-1]) < 0.01
