@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 PLAIN_SLOPE = 0.05
+SHIELDED = 0.2  # the plainness of soft clouds
 
 
 def _detail(source: Tensor, fake: Tensor) -> Tensor:
@@ -16,10 +17,20 @@ def _slopes(picture: Tensor) -> Tensor:
     return (across.abs() + down.abs()).mean(1, keepdim=True)
 
 
+def _plainness(source: Tensor) -> Tensor:
+    """At half size: near 1 in a clear sky, and near 0 in foliage."""
+    slopes = _slopes(F.avg_pool2d(source, 2))
+    return (-F.avg_pool2d(slopes, 5, 1, 2, False, False) / PLAIN_SLOPE).exp()
+
+
 def _smoothness(source: Tensor, fake: Tensor) -> Tensor:
-    before, change = F.avg_pool2d(source, 2), F.avg_pool2d(fake - source, 2)
-    plain = (-F.avg_pool2d(_slopes(before), 5, 1, 2, False, False) / PLAIN_SLOPE).exp()
-    return (plain * _slopes(change)).mean()
+    return (_plainness(source) * _slopes(F.avg_pool2d(fake - source, 2))).mean()
+
+
+def shielded(source: Tensor, fake: Tensor) -> Tensor:
+    """`fake`, with no gradient where the source is plain: a critic would have trees grow there."""
+    shield = F.interpolate((_plainness(source) / SHIELDED).clamp(max=1), fake.shape[2:])
+    return fake.lerp(fake.detach(), shield)
 
 
 LIKENESS = {"detail": _detail, "smoothness": _smoothness}

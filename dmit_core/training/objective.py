@@ -11,7 +11,7 @@ from dmit_core.networks import DMIT, Edit
 from dmit_core.training.batches import Batch
 from dmit_core.training.colour_code import ColourCode, colour_on_white, tint
 from dmit_core.training.critics import Terms, frozen, mean_where, shifted
-from dmit_core.training.likeness import LIKENESS
+from dmit_core.training.likeness import LIKENESS, shielded
 from dmit_core.training.recipe import TranslatorRecipe
 
 MASK_LOGIT_RANGE = 3.0  # beyond it the sigmoid is flat, and a shut mask would never open again
@@ -99,9 +99,10 @@ class Objective(nn.Module):
             blank = F.avg_pool2d(batch.real.amin(1, keepdim=True), 5, 1, 2, False, False) > WHITE
             terms["background"] = mean_where(blank * (1 - fake), batch.answered - borrowed)
         terms |= {k: term(batch.source, fake) for k, term in LIKENESS.items() if k in self.used}
-        real, shown = batch.real, fake
+        real = batch.real
+        shown = shielded(batch.source, fake) if "smoothness" in self.used else fake
         if self.critic_shift:
-            real, shown = shifted([real, fake], self.critic_shift)
+            real, shown = shifted([real, shown], self.critic_shift)
         if self.uses_critic:
             terms |= self.critic(batch._replace(real=real, answered=borrowed), shown)
         if self.origin is not None:

@@ -10,6 +10,7 @@ from dmit_core.training.critics import shifted
 from dmit_core.training.crops import to_tensor
 from dmit_core.training.faces.critic import PARTS
 from dmit_core.training.objective import NOISES
+from dmit_core.training.likeness import shielded
 from dmit_core.training.recipe import load_recipe
 from dmit_core.training.translator import TranslatorStage
 from tests.dmit_core.helpers import CPU, NARROW, tinted
@@ -247,3 +248,13 @@ def test_a_checkpoint_with_the_retired_hair_finder_resumes(celeba):
     fresh = build("faces", celeba)[0]
     fresh.restore(saved | dict.fromkeys(retired, torch.ones(3)))
     torch.testing.assert_close(fresh.snapshot(), saved)
+
+
+def test_the_critic_cannot_reach_the_plain_parts_of_a_picture():
+    source = torch.zeros(1, 3, 64, 64)
+    source[:, :, 32:] = torch.randn(3, 32, 64, generator=torch.Generator().manual_seed(0))
+    fake = torch.rand_like(source).requires_grad_()
+    shown = shielded(source, fake)
+    shown.sum().backward()
+    assert torch.allclose(shown, fake)
+    assert not fake.grad[:, :, :20].any() and (fake.grad[:, :, 40:] > 0.99).all()
