@@ -138,7 +138,7 @@ class Features(nn.Module):
 
 
 class FeatureCritic(nn.Module):
-    """Knows textures from the first step, so an edit appears in minutes where Dx takes days."""
+    """Knows textures from the first step, so an edit appears far sooner than with Dx."""
 
     def __init__(self, features: Features, config: NetworkConfig, *, sentences: bool) -> None:
         super().__init__()

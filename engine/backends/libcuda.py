@@ -1,6 +1,7 @@
 """The few calls that go straight to NVIDIA's driver.
 
-Finding the GPU must cost nothing where there is none, and pycuda has no CUDA graphs.
+Finding the GPU must cost nothing where there is none, pycuda has no CUDA graphs, and a copy through
+PyTorch is slow to start.
 """
 
 import ctypes

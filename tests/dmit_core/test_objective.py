@@ -9,8 +9,8 @@ from dmit_core.data.layouts import open_data
 from dmit_core.training.critics import shifted
 from dmit_core.training.crops import to_tensor
 from dmit_core.training.faces.critic import PARTS
-from dmit_core.training.objective import NOISES
 from dmit_core.training.likeness import shielded
+from dmit_core.training.objective import NOISES
 from dmit_core.training.recipe import load_recipe
 from dmit_core.training.translator import TranslatorStage
 from tests.dmit_core.helpers import CPU, NARROW, tinted

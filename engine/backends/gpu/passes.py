@@ -8,23 +8,33 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import ArrayLike
 from onnx_ir import DataType
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from onnx_ir.tape import Tape
 
 from dmit_core.constants import EPSILON
 from engine.backends.gpu.blocks import block_kernel, block_side
-from engine.backends.gpu.eight_bits import input_steps, quantized_kernel
+from engine.backends.gpu.eight_bits import input_steps
+from engine.backends.gpu.qdq import QDQ_OPSET, eight_bit_convolutions, quantize
+from engine.backends.gpu.surgery import (
+    CONVOLUTIONS,
+    cast,
+    channels,
+    constant,
+    known,
+    norm_operands,
+    operand,
+    producer,
+    reflection,
+    replace_node,
+    weight_of,
+)
 from engine.bundle import Bundle, Manifest
-from engine.bundle.graphs import ENCODER, cbin_graph, pruned_proto
+from engine.bundle.graphs import cbin_graph, pruned_proto
 from engine.bundle.tasks import DMIT_TASKS, RETOUCH_TASKS, Task
-from engine.support.arrays import Array
 
 # These run in half precision if their feature maps, which are this many leading inputs, are half.
 _FOLLOWERS = {"Add": 2, "AveragePool": 1, "DepthToSpace": 1, "LeakyRelu": 1, "Pad": 1, "Relu": 1}
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
-QUANTIZING_OPSET = 19  # the first with FP8, and with scales in FP16
 
 
 def gpu_graph(
@@ -38,7 +48,7 @@ def gpu_graph(
     model = cbin_graph(bundle, task, image_type)
     graph = model.graph
     half = precision != "fp32" and task in DMIT_TASKS  # the others are small, and find positions
-    quantized = _eight_bit_convolutions(graph, input_steps(bundle.ranges, precision))
+    quantized = eight_bit_convolutions(graph, input_steps(bundle.ranges, precision))
     _measure_after_cast(graph)
     if task not in RETOUCH_TASKS:
         _simplify_convolutions(graph, bundle.manifest)
@@ -46,8 +56,8 @@ def gpu_graph(
         _centre_picture(graph)
         _to_half(graph)
     for convolution, (kernel, step) in quantized.items():
-        _quantize(convolution, kernel, step, precision)
-        model.opset_imports[""] = QUANTIZING_OPSET
+        quantize(convolution, kernel, step, precision)
+        model.opset_imports[""] = QDQ_OPSET
     if fuse:
         fuse(graph)
     _lower_norms(graph, DataType.FLOAT16 if half else DataType.FLOAT)
@@ -55,113 +65,24 @@ def gpu_graph(
     return pruned_proto(model)
 
 
-def operand(node: ir.Node, index: int = 0) -> ir.Value:
-    value = node.inputs[index]
-    assert value is not None, f"{node.name} lacks a required input"
-    return value
-
-
-def known(value: ir.Value) -> Array | None:
-    """The contents of a weight or a constant. A value that is computed has none."""
-    tensor = ir.convenience.get_const_tensor(value)
-    return None if tensor is None else tensor.numpy()
-
-
-def norm_operands(norm: ir.Node) -> dict[str, ir.Value]:
-    """A `dmit::CBIN` node's inputs, without the single numbers that stand for unused ones."""
-    named = {role: operand(norm, i) for i, role in enumerate(("x", "scale", "bias", "residual"))}
-    return {
-        role: value
-        for role, value in named.items()
-        if (contents := known(value)) is None or contents.ndim > 1
-    }
-
-
-def channels(feature_map: ir.Value) -> int:
-    """Between a convolution and a norm, nothing changes the number of channels."""
-    node = _producer(feature_map)
-    if node.op_type not in _CONVOLUTIONS:
-        return channels(operand(node))
-    if known(kernel := operand(node, 1)) is None:  # it is stored in eight bits
-        return len(_weight(_producer(kernel), 0))
-    return _weight(node, 1).shape[int(node.op_type == "ConvTranspose")]
-
-
-def reflection(node: ir.Node) -> int:
-    """The width of the border that `node` reflects around a picture, or 0."""
-    if node.op_type != "Pad" or node.attributes.get_string("mode") != "reflect":
-        return 0
-    pads = _weight(node, 1).tolist()
-    return int(pads[-1]) if pads == [0, 0, pads[-1], pads[-1]] * 2 else 0
-
-
-def replace_node(node: ir.Node, tape: Tape) -> None:
-    """The tape's nodes take the place of `node`, and the last one's output takes its name."""
-    assert node.graph is not None
-    ir.convenience.replace_nodes_and_values(
-        node.graph, node, [node], tape.nodes, node.outputs, tape.nodes[-1].outputs
-    )
-
-
-def _producer(value: ir.Value) -> ir.Node:
-    node = value.producer()
-    assert node is not None, f"{value.name} is not computed"
-    return node
-
-
-def _weight(node: ir.Node, index: int) -> Array:
-    contents = known(operand(node, index))
-    assert contents is not None, f"input {index} of {node.name} is not constant"
-    return contents
-
-
-def constant(tape: Tape, values: ArrayLike) -> ir.Value:
-    return tape.op("Constant", [], {"value": ir.tensor(np.asarray(values))})
-
-
-def _cast(tape: Tape, value: ir.Value, dtype: DataType) -> ir.Value:
-    return tape.op("Cast", [value], {"to": int(dtype)})
-
-
 def _measure_after_cast(graph: ir.Graph) -> None:
     """TensorRT lets nothing but a cast read uint8, not even `Shape`."""
     image = next(value for value in graph.inputs if value.name == "image")
     if measures := [node for node in image.consumers() if node.op_type == "Shape"]:
-        floats = _cast(tape := Tape(), image, DataType.FLOAT)
+        floats = cast(tape := Tape(), image, DataType.FLOAT)
         graph.insert_before(graph[0], tape.nodes)
         for node in measures:
             node.replace_input_with(0, floats)
 
 
-def _eight_bit_convolutions(
-    graph: ir.Graph, steps: dict[str, float]
-) -> dict[ir.Node, tuple[Array, float]]:
-    """Each with its FP32 kernel, and its input's step."""
-    names = {n: str(operand(n, 1).name).removeprefix(ENCODER) for n in graph if n.op_type == "Conv"}
-    return {n: (_weight(n, 1), steps[name]) for n, name in names.items() if name in steps}
-
-
-def _quantize(convolution: ir.Node, kernel: Array, step: float, precision: str) -> None:
-    """Q/DQ nodes, which is the only form in which TensorRT takes eight bits."""
-    assert convolution.graph is not None
-    (values, units), tape = quantized_kernel(kernel, precision), Tape()
-    units = units.astype(np.float16).clip(min=np.finfo(np.float16).smallest_subnormal)
-    scale = constant(tape, np.float16(step)), constant(tape, np.zeros((), values.dtype))
-    x = tape.op("QuantizeLinear", [operand(convolution), *scale])
-    convolution.replace_input_with(0, tape.op("DequantizeLinear", [x, *scale]))
-    weight = (constant(tape, part) for part in (values, units, np.zeros_like(units, values.dtype)))
-    convolution.replace_input_with(1, tape.op("DequantizeLinear", list(weight), {"axis": 0}))
-    convolution.graph.insert_before(convolution, tape.nodes)
-
-
 def _simplify_convolutions(graph: ir.Graph, manifest: Manifest) -> None:
     for node in [node for node in graph if node.op_type == "Conv"]:
-        kernel, tape = _weight(node, 1), Tape()
+        kernel, tape = weight_of(node, 1), Tape()
         if (side := block_side(kernel.shape, manifest)) == 1:
             continue
         inputs = [operand(node), constant(tape, block_kernel(kernel, side))]
         if node.inputs[2:]:
-            inputs.append(constant(tape, _weight(node, 2).repeat(side**2)))
+            inputs.append(constant(tape, weight_of(node, 2).repeat(side**2)))
         blocks = tape.op("Conv", inputs, {"strides": [side, side], "pads": node.attributes["pads"]})
         tape.op("DepthToSpace", [blocks], {"blocksize": side, "mode": "CRD"})
         replace_node(node, tape)
@@ -170,7 +91,7 @@ def _simplify_convolutions(graph: ir.Graph, manifest: Manifest) -> None:
 def _centre_picture(graph: ir.Graph) -> None:
     """A norm is about to remove the mean anyway, and FP16 would lose a dim picture's detail."""
     features = operand(next(node for node in graph if node.op_type == "CBIN"))
-    pad = _producer(operand(_producer(features)))
+    pad = producer(operand(producer(features)))
     if len(features.consumers()) > 1 or not reflection(pad):
         return
     picture, tape = operand(pad), Tape()
@@ -189,12 +110,12 @@ def _to_half(graph: ir.Graph) -> None:
         if (contents := known(value)) is not None:
             return constant(tape, contents.astype(np.float16))
         if value not in casts:
-            casts[value] = _cast(tape, value, DataType.FLOAT16 if half else DataType.FLOAT)
+            casts[value] = cast(tape, value, DataType.FLOAT16 if half else DataType.FLOAT)
         return casts[value]
 
     for node in [node for node in graph if node.op_type != "Shape"]:  # Shape takes either type
         maps, tape = range(_FOLLOWERS.get(node.op_type, 0)), Tape()
-        if node.op_type in _CONVOLUTIONS:
+        if node.op_type in CONVOLUTIONS:
             maps = range(len(node.inputs))
         elif node.op_type == "CBIN":
             maps = range(0, 4, 3)  # x and the residual
@@ -214,7 +135,7 @@ def _lower_norms(graph: ir.Graph, map_type: DataType) -> None:
     """The function's own body builds a scale as large as the picture, and adds unused zeros."""
     for norm in [node for node in graph if node.op_type == "CBIN"]:
         operands, tape = norm_operands(norm), Tape()
-        y = _cast(tape, operands["x"], DataType.FLOAT)
+        y = cast(tape, operands["x"], DataType.FLOAT)
         if norm.attributes["axis"].as_int() == 2:
             ones = np.ones(channels(operands["x"]), np.float32)
             neutral = constant(tape, ones), constant(tape, 0 * ones)
@@ -226,7 +147,7 @@ def _lower_norms(graph: ir.Graph, map_type: DataType) -> None:
                 y = tape.op(operator, [y, operands[role]])
         if (slope := norm.attributes["slope"].as_float()) != 1:
             y = tape.op("LeakyRelu", [y], {"alpha": slope})
-        y = _cast(tape, y, map_type)
+        y = cast(tape, y, map_type)
         if "residual" in operands:
             tape.op("Add", [y, operands["residual"]])
         replace_node(norm, tape)

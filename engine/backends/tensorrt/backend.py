@@ -17,11 +17,12 @@ log = logging.getLogger(__name__)
 class TensorRtBackend(ExecutorBackend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
         check_support(gpu := find_gpu())
-        fastest = prebuilt_precision(bundle, gpu)
-        super().__init__(bundle, fastest or "fp16" if precision == "auto" else precision)
+        fastest, to_build = prebuilt_precision(bundle, gpu), precision
+        if precision == "auto":
+            precision, to_build = fastest or "fp16", "fp16"
+        super().__init__(bundle, precision)
         if not fastest:
             log.info("python -m export.tensorrt builds faster engines than a first run waits for")
         driver = open_driver()
-        to_build = "fp16" if precision == "auto" else precision
-        self.start(driver, TensorRtCompiler(bundle, self.precision, to_build, driver))
+        self.start(driver, TensorRtCompiler(bundle, precision, to_build, driver))
         admit(self, bundle, validates=False)  # each engine is validated as it is built

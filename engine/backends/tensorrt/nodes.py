@@ -10,7 +10,7 @@ from onnx_ir.tape import Tape
 
 from dmit_core import kernels
 from engine.backends.gpu.eight_bits import FORMATS
-from engine.backends.gpu.passes import (
+from engine.backends.gpu.surgery import (
     channels,
     constant,
     known,

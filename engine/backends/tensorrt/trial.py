@@ -1,7 +1,8 @@
 """One candidate engine's trial: `build` it, then `run` it on the probes and time it.
 
-Each stage is a process of its own. A fault in TensorRT or a plugin then ends only that, and the
-engine has to load where no plugin is registered. A folder holds the job, and takes the results.
+Each stage is a process of its own, where the GPU allows it. A fault in TensorRT or a plugin then
+ends only that, and the engine has to load where no plugin is registered. A folder holds the job,
+and takes the results.
 """
 
 import json
