@@ -58,7 +58,7 @@ def hair_figures(before: Rgb, after: Rgb, true_parts: Array) -> tuple[float, ...
     details = [fine_detail(picture, 2)[dyed] for picture in (before, after)]
     strands = np.corrcoef(details)[0, 1] if dyed.mean() > 0.01 else np.nan
     long = dyed[LONG_HAIR][hair[LONG_HAIR]].mean() if hair[LONG_HAIR].mean() > 0.15 else np.nan
-    return strands, change.sum(), outside, long
+    return strands, float(change.sum()), float(outside), long
 
 
 def print_hair(translator: Translator, faces: Dataset, count: int) -> None:

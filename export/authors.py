@@ -1,6 +1,7 @@
 """Reads checkpoints that the DMIT authors' code saves, without running code from them."""
 
 import re
+import zipfile
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from dmit_core.config import NetworkConfig
 from engine.bundle.trained import TrainedModel, build_network
 from export.errors import ExportError
+from export.old_torch_files import read_old_weights
 
 NETWORKS = ("enc_content", "enc_style", "dec")
 
@@ -44,7 +46,10 @@ def _load(path: Path) -> Weights:
     if not path.is_file():
         raise ExportError(f"{path} is missing")
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        if zipfile.is_zipfile(path):
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        else:
+            state = read_old_weights(path)
         weights = {name.removeprefix("module."): value.float() for name, value in state.items()}
         return _fold_spectral_norm(weights)
     except Exception as error:  # a damaged pickle can raise anything

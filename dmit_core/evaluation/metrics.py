@@ -1,8 +1,11 @@
 """Distances between pictures, and between sets of them. The arithmetic is torchmetrics'."""
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import torch
@@ -36,7 +39,10 @@ class Measures:
 def standard_measures(device: torch.device) -> Measures:
     try:
         inception = fid.FrechetInceptionDistance().inception.to(device)
-        lpips = lpip.LearnedPerceptualImagePatchSimilarity("alex").to(device)
+        # torchmetrics ships a file in the format that PyTorch now opens only when it is trusted.
+        trusting = mock.patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1")
+        with trusting, warnings.catch_warnings(action="ignore"):
+            lpips = lpip.LearnedPerceptualImagePatchSimilarity("alex").to(device)
     except OSError as error:
         raise ValueError(
             f"cannot download the weights of FID and LPIPS ({error}): give --features dinov2"

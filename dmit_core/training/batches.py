@@ -111,8 +111,8 @@ class DomainSampler(Sampler):
     def choose(self, turn: int, within: bool, rng: np.random.Generator) -> Choice:
         count, labels = len(self.members), self.data.labels
         target = (turn + (0 if within else rng.integers(1, count))) % count
-        source = rng.choice(self.members[turn % count])
-        real = rng.choice(self.members[target], p=self.chances[target])
+        source = int(rng.choice(self.members[turn % count]))
+        real = int(rng.choice(self.members[target], p=self.chances[target]))
         if self.recipe.losses.paired:  # otherwise even pairs are used unpaired
             same = [source, *self.pairs.get(self.data.examples[source].pair, [])]
             real = next((index for index in same if labels[index, target]), real)

@@ -13,7 +13,7 @@ TRANSLATORS = sorted(p.stem for p in RECIPES.glob("*.toml") if load_recipe(p.ste
 
 @pytest.mark.parametrize("name", TRANSLATORS)
 def test_every_bundled_translator_takes_steps(name, celeba, folders, pairs, captioned, tmp_path):
-    changes = NARROW | {"size": 64, "translator.steps": 2}
+    changes = NARROW | {"size": 64, "translator.steps": 2, "translator.critic_head_start": 0}
     if (layout := load_recipe(name).data.layout) == "captions":
         changes["data.captions"] = str(captioned / "captions.csv")
     data = {"folders": folders, "pairs": pairs, "captions": captioned}.get(layout, celeba)

@@ -1,6 +1,7 @@
 """The element in real pipelines. GStreamer's loader embeds the system's Python."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.integrations.gstreamer.__main__ import environment
 from tests.clips import ffmpeg, frames_of, needs_ffmpeg, packets_of, rgb, write_clip
 from tests.helpers import smile_readings, worst
 
 SYSTEM_PYTHON = "/usr/bin/python3"
+# Where the system's Python is another than ours, .ci/run installs the engine for it here.
+ITS_OWN = Path(__file__).parents[2] / ".venv-gstreamer" / "bin" / "python"
+ENGINE_PYTHON = ITS_OWN if ITS_OWN.exists() else sys.executable
 SWITCH = """
 import gi, sys
 gi.require_version("Gst", "1.0")
@@ -35,7 +38,8 @@ sys.exit(message.type != Gst.MessageType.EOS)
 
 
 def has_loader():
-    check = f"import gi, sys; sys.exit(sys.version_info[:2] != {sys.version_info[:2]})"
+    version = subprocess.check_output([ENGINE_PYTHON, "-V"], text=True).split(".")[1]
+    check = f"import gi, sys; sys.exit(sys.version_info.minor != {version})"
     commands = ["gst-inspect-1.0", "python"], [SYSTEM_PYTHON, "-c", check]
     return all(
         shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
@@ -53,7 +57,9 @@ pytestmark = [
 def launch(tmp_path, monkeypatch, tmp_path_factory):
     monkeypatch.chdir(tmp_path)
     registry = {"GST_REGISTRY": str(tmp_path_factory.getbasetemp() / "gstreamer.bin")}
-    settings = os.environ | environment() | registry
+    exports = subprocess.check_output([ENGINE_PYTHON, "-m", "engine.integrations.gstreamer"])
+    paths = dict(word.split("=", 1) for word in shlex.split(exports.decode()) if "=" in word)
+    settings = os.environ | paths | registry
 
     def run(*command):
         return subprocess.run(command, env=settings, capture_output=True, text=True, timeout=90)

@@ -98,7 +98,7 @@ def settled_memory():
     while len(sizes) < 4 or np.ptp(sizes[-4:]) > 1000:
         time.sleep(0.1)
         gc.collect()
-        sys._clear_type_cache()  # it holds up to 4,096 names that NumPy makes as it goes
+        sys._clear_internal_caches()  # one holds up to 4,096 names that NumPy makes as it goes
         sizes.append(tracemalloc.get_traced_memory()[0])
     return sizes[-1]
 

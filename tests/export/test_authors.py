@@ -4,6 +4,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from engine import Translator
 from engine.backends import CPU_BACKENDS, open_backend
@@ -12,6 +14,7 @@ from engine.bundle.tasks import Task
 from export import onnx
 from export.authors import read_authors
 from export.errors import ExportError
+from export.old_torch_files import read_old_weights
 from tests.helpers import worst
 
 
@@ -50,9 +53,9 @@ def test_a_weight_that_has_no_place_is_refused(example, tmp_path):
         read_authors(tmp_path)
 
 
-def save(folder, decoder):
+def save(folder, decoder, zipped=True):
     for name, state in {"enc_content": {}, "enc_style": {}, "dec": decoder}.items():
-        torch.save(state, folder / f"{name}_latest.pth")
+        torch.save(state, folder / f"{name}_latest.pth", _use_new_zipfile_serialization=zipped)
 
 
 @pytest.mark.parametrize(
@@ -71,12 +74,34 @@ def test_other_networks_are_refused_by_name(tmp_path, cause, name, shape):
         read_authors(tmp_path)
 
 
-def test_code_in_a_checkpoint_does_not_run(tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_code_in_a_checkpoint_does_not_run(tmp_path, zipped):
     class MakesAFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    save(tmp_path, {"weight": MakesAFolder()})
+    save(tmp_path, {"weight": MakesAFolder()}, zipped)
     with pytest.raises(ExportError, match="more than plain weights"):
         read_authors(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def old_weights():
+    weights = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 3), torch.nn.BatchNorm2d(3)).state_dict()
+    weights["view"], weights["half"] = weights["0.weight"][1:].mT, torch.rand(4).half()
+    return weights
+
+
+def test_the_format_from_before_pytorch_1_6_is_read(tmp_path):
+    save(tmp_path, weights := old_weights(), zipped=False)
+    read = read_old_weights(tmp_path / "dec_latest.pth")
+    assert list(read) == list(weights) and all(torch.equal(read[k], weights[k]) for k in read)
+
+
+@given(st.floats(0, 1, exclude_max=True))
+def test_an_old_file_that_is_cut_short_is_refused(tmp_path_factory, share):
+    save(folder := tmp_path_factory.mktemp("cut"), old_weights(), zipped=False)
+    content = (folder / "dec_latest.pth").read_bytes()
+    (folder / "dec_latest.pth").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(ExportError, match="is damaged"):
+        read_authors(folder)

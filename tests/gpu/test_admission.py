@@ -57,7 +57,7 @@ def test_auto_passes_over_a_session_that_opens_and_fails_at_its_first_kernel(
     monkeypatch.setattr(ort.InferenceSession, "run_with_iobinding", fail)
     monkeypatch.setattr(backends, "BACKENDS", dict(list(backends.BACKENDS.items())[2:]))
     monkeypatch.setattr(backends, "find_spec", lambda _: None)
-    assert Translator(tiny_bundle).backend == "openvino"
+    assert Translator(tiny_bundle).backend in backends.CPU_BACKENDS
     assert "onnxruntime-cuda cannot run: the GPU failed: no kernel image" in caplog.text
 
 

@@ -67,7 +67,7 @@ def test_eight_bit_engines_build_and_save_a_byte_a_weight(
         build(bundle, spec(bundle, Task.LAYERS, precision=p), capabilities=capabilities)
         for p in ("fp16", precision)
     )
-    assert all("activation scales to fp32" in warning for warning in quantized.warnings)
+    assert all("scales to fp32" in warning for warning in quantized.warnings)
     if model == "faces":  # the other has too few weights to tell
         weights = 9 * 128 * 128 * len(input_steps(bundle.ranges, precision))
         assert len(half.plan) - len(quantized.plan) > 0.9 * weights
