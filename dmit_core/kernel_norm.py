@@ -32,6 +32,7 @@ class KernelNorm(FusedNorm):
         if bias is not None:  # read in place, as a slice of the one matrix product
             bias = bias.expand(batch, channels, 1, 1)
             bias = bias if bias.stride(1) == 1 else bias.contiguous()
+        moments = getattr(x, "moments", None)
         variant = kernels.Variant(
             channels,
             self.slope,
@@ -39,14 +40,16 @@ class KernelNorm(FusedNorm):
             bias_stride=0 if bias is None else bias.stride(0),
             border=self.border,
             residual_border=residual_border,
+            one_run=moments is not None,
         )
         x, grid, edge = _nhwc(x), variant.grid(batch, height, width), self.border
-        moments = x.new_empty(variant.moments_shape(batch, height, width), dtype=torch.float32)
         y = x.new_empty(batch, height + 2 * edge, width + 2 * edge, channels)
         quantized = self.eight_bits and torch.empty_like(y, dtype=self.eight_bits)
-        kernels.measure[grid](
-            x, height * width, moments, **variant.measure_constants, num_warps=kernels.WARPS
-        )
+        if moments is None:
+            moments = x.new_empty(variant.moments_shape(batch, height, width), dtype=torch.float32)
+            kernels.measure[grid](
+                x, height * width, moments, **variant.measure_constants, num_warps=kernels.WARPS
+            )
         kernels.apply[grid](
             x,
             moments,
@@ -70,6 +73,12 @@ class KernelNorm(FusedNorm):
 def with_border(x: Tensor) -> tuple[Tensor, int]:
     """`x` with the reflection that a `KernelNorm` wrote around it, and how wide that is."""
     return getattr(x, "bordered", (x, 0))
+
+
+def with_moments(x: Tensor, moments: Tensor) -> Tensor:
+    """Spares the `KernelNorm` after it a pass over `x`."""
+    x.moments = moments  # type: ignore[attr-defined]
+    return x
 
 
 def in_eight_bits(x: Tensor) -> Tensor:

@@ -57,13 +57,13 @@ def measure(
 @triton.jit
 def _merge(
     moments: tl.tensor,
+    runs: tl.tensor,
     pixels: tl.tensor,
     channels: tl.tensor,
     CHANNELS: tl.constexpr,
     ACROSS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """The mean and the variance of each of `channels`, or of all of them together."""
-    runs = tl.num_programs(1)
     length = tl.cdiv(pixels, runs)
     pivot = tl.load(moments + (0 if ACROSS else channels))
     sums = tl.zeros((16, channels.shape[0]), tl.float32)
@@ -121,6 +121,7 @@ def apply(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     ACROSS: tl.constexpr,  # for a layer norm, a power of two that covers the channels; or 0
+    ONE_RUN: tl.constexpr,  # the moments are the whole picture's
     BIAS_STRIDE: tl.constexpr,
     BORDER: tl.constexpr,
     RESIDUAL_BORDER: tl.constexpr,
@@ -133,11 +134,12 @@ def apply(
     picture = (tl.num_programs(2) - 1 - tl.program_id(2)).to(tl.int64)
     channels = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     pixels = height * width
-    moments += picture * runs * 2 * CHANNELS
+    measured = 1 if ONE_RUN else runs
+    moments += picture * measured * 2 * CHANNELS
     if ACROSS:
-        mean, variance = _merge(moments, pixels, tl.arange(0, ACROSS), CHANNELS, True)
+        mean, variance = _merge(moments, measured, pixels, tl.arange(0, ACROSS), CHANNELS, True)
     else:
-        mean, variance = _merge(moments, pixels, channels, CHANNELS, False)
+        mean, variance = _merge(moments, measured, pixels, channels, CHANNELS, False)
     gain = tl.rsqrt(variance + EPSILON)
     if scale is not None:
         gain = gain * tl.load(scale + channels)
@@ -191,6 +193,7 @@ class Variant:
     bias_stride: int = 0  # from one picture's bias to the next one's
     border: int = 0
     residual_border: int = 0
+    one_run: bool = False
 
     @property
     def block(self) -> int:
@@ -205,6 +208,7 @@ class Variant:
     def apply_constants(self) -> dict[str, Any]:
         return self.measure_constants | {
             "ACROSS": triton.next_power_of_2(self.channels) if self.across_channels else 0,
+            "ONE_RUN": self.one_run,
             "BIAS_STRIDE": self.bias_stride,
             "BORDER": self.border,
             "RESIDUAL_BORDER": self.residual_border,

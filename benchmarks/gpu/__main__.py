@@ -21,7 +21,7 @@ from benchmarks.gpu.runners import BASELINES, COMPILED, EAGER, PLAIN_TENSORRT
 from benchmarks.gpu.timing import Shape, Timing
 from benchmarks.workloads import PAPER, prepare_model
 from engine.backends import GPU_BACKENDS
-from engine.backends.gpu.eight_bits import FORMATS
+from engine.backends.gpu.admission import eight_bit_precisions
 from engine.backends.gpu.probes import LEAST_DECIBELS
 from engine.backends.libcuda import find_gpu
 from engine.bundle import open_bundle
@@ -149,8 +149,7 @@ def main(argv: list[str] | None = None) -> int:
     given = open_bundle(args.model) if args.model else None
     if given and given.manifest.edits:
         raise UsageError("--model takes a network that redraws, as the paper's does")
-    supported = [k for k, form in FORMATS.items() if gpu.capability >= form.least_capability]
-    runners = choose_runners(installed, supported if given and given.ranges else ())
+    runners = choose_runners(installed, eight_bit_precisions(given) if given else ())
     seconds = 60 * (args.minutes or (90 if PLAIN_TENSORRT in runners else 10)) - SPARE_SECONDS
     args.output.mkdir(parents=True, exist_ok=True)
 

@@ -62,7 +62,7 @@ def test_auto_passes_over_a_session_that_opens_and_fails_at_its_first_kernel(
 
 
 @pytest.mark.parametrize(("seconds", "winner"), [(0.7, "int8"), (0.98, "fp16"), (None, "fp16")])
-def test_int8_has_to_open_and_be_faster(wide_bundle, monkeypatch, seconds, winner):
+def test_eight_bits_have_to_open_and_be_faster(wide_bundle, monkeypatch, seconds, winner):
     def open_at(precision):
         if precision == "int8" and not seconds:
             raise BackendError("under 45")
@@ -72,11 +72,11 @@ def test_int8_has_to_open_and_be_faster(wide_bundle, monkeypatch, seconds, winne
 
     def seconds_a_batch(backend, bundle, real=admission._seconds_a_batch):
         assert real(backend, bundle) > 0
-        return {"fp16": 1, "int8": seconds}[backend.precision]
+        return {"fp16": 1, "int8": seconds, "fp8": 0.97}[backend.precision]
 
     monkeypatch.setattr(admission, "_seconds_a_batch", seconds_a_batch)
-    assert admission.faster_precision(pytest.fail, wide_bundle) == "fp16"  # too narrow to gain
+    assert admission.fastest_precision(pytest.fail, wide_bundle) == "fp16"  # too narrow to gain
     monkeypatch.setattr(admission, "LEAST_CHANNELS", 32)
-    assert admission.faster_precision(pytest.fail, replace(wide_bundle, ranges={})) == "fp16"
-    assert admission.faster_precision(open_at, wide_bundle) == winner
-    assert admission.faster_precision(pytest.fail, wide_bundle) == winner
+    assert admission.fastest_precision(pytest.fail, replace(wide_bundle, ranges={})) == "fp16"
+    assert admission.fastest_precision(open_at, wide_bundle) == winner
+    assert admission.fastest_precision(pytest.fail, wide_bundle) == winner

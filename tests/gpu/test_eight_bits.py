@@ -60,7 +60,7 @@ def test_the_norm_rounds_to_the_nearest_and_saturates(device, precision):
 
 
 @pytest.mark.parametrize(
-    ("shape", "padding"), [((2, 32, 5, 7), "reflect"), ((3, 96, 6, 4), "zeros")]
+    ("shape", "padding"), [((2, 32, 5, 7), "reflect"), ((2, 96, 11, 18), "zeros")]
 )
 def test_the_convolution_is_exact_on_its_eight_bit_operands(device, precision, shape, padding):
     torch.manual_seed(0)
@@ -75,7 +75,11 @@ def test_the_convolution_is_exact_on_its_eight_bit_operands(device, precision, s
     inputs = step * in_eight_bits(x).cpu().double().permute(0, 3, 1, 2)
     expected = torch.conv2d(inputs, kernel, padding=1 - norm.border)
     assert (kernel - plain.weight).std() < 0.03 * plain.weight.std()
-    np.testing.assert_allclose(convolution(x).cpu(), expected, rtol=2e-3, atol=2e-3)
+    y = convolution(x)
+    np.testing.assert_allclose(y.cpu(), expected, rtol=2e-3, atol=2e-3)
+    variance, mean = torch.var_mean(y.cpu().double(), (2, 3), correction=0)
+    moments = torch.stack([mean, variance * shape[2] * shape[3]], dim=1)
+    np.testing.assert_allclose(y.moments[:, 0].cpu(), moments, rtol=1e-4, atol=1e-5)
 
 
 def test_the_cuda_backends_modules_are_near_fp32(device, wide_bundle, precision):
@@ -141,7 +145,7 @@ def compile_for_gpus():
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from engine.backends.cuda.eight_bit_conv import TILINGS, convolve
+    from engine.backends.cuda.eight_bit_conv import LARGE, SMALL, convolve
     from engine.backends.tensorrt.ptx import POINTERS, compile_plugin
 
     found = {}
@@ -149,16 +153,17 @@ def compile_for_gpus():
         text = compile_plugin(plugin, 89).text
         found[name] = re.findall(r"\.param \.\w(\d+)", text.partition(")")[0])
     for precision, capability, border, tiling in (
-        ("int8", 90, 1, 0),
-        ("fp8", 90, 0, 1),
-        ("int8", 80, 0, 2),
-        ("fp8", 89, 1, 2),
+        ("int8", 90, 0, SMALL),
+        ("fp8", 90, 1, LARGE),
+        ("int8", 80, 0, SMALL),
+        ("fp8", 89, 1, SMALL),
     ):
-        pixels, outputs, warps, stages = TILINGS[tiling]
-        constants = {"CHANNELS": 256, "DEPTH": 128, "BORDER": border}
-        constants |= {"PIXELS": pixels, "OUTPUTS": outputs}
-        kinds = [POINTERS[precision]] * 2 + ["*fp32", "*fp16"] + ["i32"] * 3 + ["constexpr"] * 5
-        aligned = {(index,): [["tt.divisibility", 16]] for index in range(4)}
+        (rows, columns, outputs, warps, stages), kind = tiling, POINTERS[precision][1:]
+        blocks = f"{kind}[1,{rows},{columns},128]", f"{kind}[{outputs},128]"
+        kinds = [f"tensordesc<{b}>" for b in (*blocks, f"fp16[1,{rows},{columns},{outputs}]")]
+        kinds += ["*fp32"] * 2 + ["i32"] * 2 + ["constexpr"] * 2
+        constants = {"CHANNELS": 256, "BORDER": border}
+        aligned = {(index,): [["tt.divisibility", 16]] for index in (3, 4)}
         signature = dict(zip(convolve.arg_names, kinds, strict=True))
         kernel = triton.compile(
             ASTSource(convolve, signature, constants, aligned),
@@ -166,7 +171,7 @@ def compile_for_gpus():
             {"num_warps": warps, "num_stages": stages},
         )
         products = set(re.findall(r"\b(?:wg)?mma\S*\.(?:s8|e4m3)\S*", kernel.asm["ptx"]))
-        is_pipelined = "cp.async.cg.shared.global" in kernel.asm["ptx"]
+        is_pipelined = "cp.async" in kernel.asm["ptx"]
         found[f"{precision} {capability}"] = sorted(products), is_pipelined, kernel.metadata.shared
     print(json.dumps(found))
 
@@ -182,4 +187,4 @@ def test_the_kernels_compile_to_tensor_core_instructions():
     for name, (products, is_pipelined, shared_bytes) in found.items():
         is_hopper = name.endswith("90")
         assert products and all(p.startswith("wgmma") == is_hopper for p in products), name
-        assert is_pipelined and shared_bytes <= (227 if is_hopper else 99) * 1024, name
+        assert is_pipelined >= is_hopper and shared_bytes <= (220 if is_hopper else 64) * 1024, name

@@ -9,7 +9,7 @@ from dmit_core.norm import LINEAR
 from engine.backends.cuda.compiler import TorchCompiler
 from engine.backends.cuda.driver import TorchDriver
 from engine.backends.cuda.passes import make_fast, map_type
-from engine.backends.gpu.admission import admit, faster_precision
+from engine.backends.gpu.admission import admit, fastest_precision
 from engine.backends.gpu.executor import ExecutorBackend
 from engine.bundle import Bundle
 from engine.bundle.trained import read_bundle
@@ -20,7 +20,7 @@ class CudaBackend(ExecutorBackend):
     def __init__(self, bundle: Bundle, precision: str) -> None:
         driver = TorchDriver()
         if precision == "auto":
-            precision = faster_precision(partial(CudaBackend, bundle), bundle)
+            precision = fastest_precision(partial(CudaBackend, bundle), bundle)
         super().__init__(bundle, precision)
         with driver.current():
             try:

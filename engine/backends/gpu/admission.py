@@ -72,32 +72,33 @@ def _validate_once(backend: GpuBackend, bundle: Bundle) -> None:
         entry.write(b"passed")
 
 
-def faster_precision(open_at: Callable[[str], GpuBackend], bundle: Bundle) -> str:
-    """INT8 if it opens, which validates it, and is faster here; or else FP16. It is remembered."""
+def fastest_precision(open_at: Callable[[str], GpuBackend], bundle: Bundle) -> str:
+    """Of those that open here, which validates them. It is remembered."""
     is_wide = bundle.manifest.network["widths"][-1] >= LEAST_CHANNELS
-    if not (is_wide and may_try_int8(bundle)):
+    if not (is_wide and (candidates := eight_bit_precisions(bundle))):
         return "fp16"
 
     def race() -> tuple[str, bytes]:
-        log.info("timing fp16 and int8 on this GPU; this is done once")
+        log.info("timing fp16 and %s on this GPU; this is done once", " and ".join(candidates))
         with closing(open_at("fp16")) as backend:
-            half = _seconds_a_batch(backend, bundle)
-        try:
-            with closing(open_at("int8")) as backend:
-                gain = half / _seconds_a_batch(backend, bundle)
-        except BackendError as error:
-            log.warning("int8 was passed over: %s", error)
-            return "fp16", b"fp16"
-        log.info("int8 is %.2f times as fast as fp16", gain)
-        winner = "int8" if gain >= LEAST_GAIN else "fp16"
+            seconds = {"fp16": _seconds_a_batch(backend, bundle) / LEAST_GAIN}
+        for precision in candidates:
+            try:
+                with closing(open_at(precision)) as backend:
+                    seconds[precision] = _seconds_a_batch(backend, bundle)
+            except BackendError as error:
+                log.warning("%s was passed over: %s", precision, error)
+        winner = min(seconds, key=seconds.__getitem__)
         return winner, winner.encode()
 
-    return _entry(bundle, "the faster precision").get(bytes.decode, race)
+    return _entry(bundle, "the fastest precision").get(bytes.decode, race)
 
 
-def may_try_int8(bundle: Bundle) -> bool:
-    is_supported = find_gpu().capability >= FORMATS["int8"].least_capability
-    return is_supported and bool(input_steps(bundle.ranges, "int8"))
+def eight_bit_precisions(bundle: Bundle) -> list[str]:
+    """Those that this GPU has, and this bundle is calibrated for."""
+    capability = find_gpu().capability
+    supported = (name for name, form in FORMATS.items() if capability >= form.least_capability)
+    return [name for name in supported if input_steps(bundle.ranges, name)]
 
 
 def _probes(bundle: Bundle, task: Task) -> Arrays:

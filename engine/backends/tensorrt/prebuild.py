@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.backends.gpu.admission import LEAST_GAIN, may_try_int8
+from engine.backends.gpu.admission import LEAST_GAIN, eight_bit_precisions
 from engine.backends.libcuda import find_gpu
 from engine.backends.tensorrt.driver import open_driver
 from engine.backends.tensorrt.prebuilt import prebuilt_precision, record_prebuilt
@@ -84,7 +84,8 @@ def build_validated(
         return report.frames_a_second
 
     rates = {spec: build(spec) for spec in specs}
-    is_faster = tries_int8 and may_try_int8(bundle) and _int8_is_faster(rates, build)
+    has_int8 = "int8" in eight_bit_precisions(bundle)
+    is_faster = tries_int8 and has_int8 and _int8_is_faster(rates, build)
     if tries_int8 or not prebuilt_precision(bundle, gpu):
         record_prebuilt(bundle, gpu, "int8" if is_faster else "fp16")
 
