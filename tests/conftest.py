@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -24,6 +25,10 @@ from export.bundle import write_bundle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of PyTorch
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,13 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dmit_core.networks import DMIT
 from engine import Translator
 from engine.backends.openvino import backend as openvino
 from engine.backends.openvino import compiled_cache
+from engine.bundle import open_bundle
 from engine.bundle.tasks import Task
-from engine.bundle.trained import TrainedModel
-from export.bundle import read_checkpoint, write_bundle
 from tests.helpers import noise, worst
 
 
@@ -129,15 +127,16 @@ def test_only_pictures_that_keep_their_style_are_encoded(seasons, pictures_seen)
         assert worst(results[number], alone) <= 1
 
 
-def test_a_generator_that_redraws_needs_no_reader_when_nothing_is_kept(
-    tiny_model, tmp_path, pictures_seen
-):
-    faces = read_checkpoint("faces")
-    network = DMIT(replace(tiny_model.network.config, domain_dim=12)).eval().requires_grad_(False)
-    model = TrainedModel(network, faces.groups, faces.size, reader=faces.reader, face=faces.face)
-    write_bundle(model, tmp_path / "bundle")
-    with Translator(tmp_path / "bundle", backend="openvino") as translator:
-        for domain, reads in ((np.eye(12)[0], 0), ("smile", 1)):
-            pictures_seen.clear()
-            translator.translate(noise(128, 128, 3), domain=domain, region="frame")
-            assert pictures_seen[Task.READ] == reads
+def test_a_generator_that_redraws_needs_no_reader_when_nothing_is_kept():
+    class Redrawing(openvino.OpenVinoBackend):
+        def run(self, task, inputs):
+            tasks.append(task)
+            return {"frame": inputs["image"]} if task is Task.FRAME else super().run(task, inputs)
+
+    bundle = open_bundle("faces")
+    redraws = replace(bundle, manifest=replace(bundle.manifest, edits=False))
+    translator = Translator(redraws, backend=Redrawing(bundle, "fp32"))
+    for domain, is_read in ((np.eye(12)[0], False), ("smile", True)):
+        tasks = []
+        translator.translate(noise(128, 128, 3), domain=domain, region="frame")
+        assert (Task.READ in tasks) == is_read
