@@ -130,12 +130,16 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--minutes", type=float, help="a limit: 10, or 90 with TensorRT to build")
     parser.add_argument("--no-tests", action="store_true", help="only time")
     parser.add_argument("--main-job", action="store_true", help="time that alone")
-    parser.add_argument("--face-detector", default="cascade", help="a YuNet file, for the main job")
+    parser.add_argument(
+        "--face-detector", default="cascade", help="a YuNet file, for the tests and the main job"
+    )
     parser.add_argument("--model", help="a bundle of the paper's network: calibrated, for 8 bits")
     args = parser.parse_args(argv)
     if args.minutes is not None and not args.minutes >= 1:
         raise UsageError(f"minutes must be 1 or more, not {args.minutes}")
-    gpu = find_gpu()
+    gpu, detector = find_gpu(), args.face_detector
+    detector = detector if detector == "cascade" else str(Path(detector).absolute())
+    os.environ["DMIT_FACE_DETECTOR"] = detector  # for the tests
     if not torch.cuda.is_available():
         raise BackendError(f"PyTorch {torch.__version__} cannot use the {gpu.name}")
     versions = {d.name.lower().replace("_", "-"): d.version for d in distributions()}
@@ -167,11 +171,6 @@ def main(argv: list[str] | None = None) -> int:
         outcomes += [run_tests(seconds / 8, "-k", ALONE) for _ in checks]
         backends = [runner for runner in runners if runner in GPU_BACKENDS]
         share = (start + seconds - time.monotonic()) / len(backends) / (1 if args.main_job else 2)
-        detector = (
-            args.face_detector
-            if args.face_detector == "cascade"
-            else str(Path(args.face_detector).absolute())
-        )
         jobs = [result for name in backends for result in time_main_job(name, detector, share)]
         timings = {} if args.main_job else time_everything(runners, bundle, start + seconds)
     passed = all(good for good, _ in outcomes)

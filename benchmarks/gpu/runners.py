@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
+from typing import Any
 
 import cv2
 import numpy as np
@@ -81,10 +82,9 @@ def from_host(name: str, case: Case) -> Iterator[Run]:
     """Each call takes one batch from a stream that keeps flowing."""
     frames, batch = case.image.cpu().numpy(), len(case.image)
     domain, style = (vectors[0].cpu().numpy() for vectors in (case.domain, case.style))
-    with Translator(case.bundle.folder, backend=name, batch=batch) as translator:
-        stream = translator.stream(
-            cycle(frames), domain=domain, style=style, region="frame", temporal=False
-        )
+    with Translator(case.bundle.folder, backend=name, precision="fp16", batch=batch) as translator:
+        options: Any = {"region": "frame", "max_size": frames.shape[1], "temporal": False}
+        stream = translator.stream(cycle(frames), domain=domain, style=style, **options)
         with closing(stream):
 
             def run() -> Tensor:

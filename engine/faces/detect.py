@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from itertools import product
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from threading import Lock
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from engine.bundle import FaceLayout
-from engine.errors import InputError
+from engine.errors import BackendError, InputError
 from engine.faces.placement import CENTRE, Placement
 from engine.pixels.geometry import scaled, shift, stretch
 from engine.pixels.opencv.sample import Sampler
@@ -31,6 +32,7 @@ MIN_FACE_PIXELS = 24
 PREVIEW_SIDE = 1280  # a clip's frames are searched at no more than this
 TILE_SIDE, TURN_SIDE = 1280, 96
 CONFIDENT_VOTES = 12  # with fewer, the cascade sees faces in bark and badges
+_LOG_LEVEL = Lock()
 TILT_RADIANS, TILT_SIDE = 0.45, 256
 
 Part = tuple[float, float, float, float]  # left, top, right, bottom, in fractions of the picture
@@ -151,8 +153,13 @@ class YuNet(Detector):
         return proposals
 
     def _open(self) -> Any:
-        config = np.empty(0, np.uint8)
-        return cv2.FaceDetectorYN.create("onnx", self._weights, config, (32, 32), 0.75)
+        config, logs = np.empty(0, np.uint8), cv2.utils.logging
+        with _LOG_LEVEL:  # OpenCV 5 warns of a setting that it makes itself
+            level = logs.setLogLevel(logs.LOG_LEVEL_ERROR)
+            try:
+                return cv2.FaceDetectorYN.create("onnx", self._weights, config, (32, 32), 0.75)
+            finally:
+                logs.setLogLevel(level)
 
     def _propose(self, model: Any, picture: Rgb, smallest: float) -> list[Proposal]:
         model.setInputSize(picture.shape[1::-1])
@@ -191,6 +198,11 @@ class Cascade(Detector):
         ]
 
     def _open(self) -> Any:
+        if not hasattr(cv2, "CascadeClassifier"):
+            raise BackendError(
+                "this OpenCV has no face cascade: give a YuNet file as the face detector, or keep"
+                " only opencv-contrib-python-headless installed"
+            )
         folder = Path(cv2.data.haarcascades)  # type: ignore[attr-defined]
         return cv2.CascadeClassifier(str(folder / "haarcascade_frontalface_alt2.xml"))
 

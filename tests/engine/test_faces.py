@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from engine import InputError, Translator, UsageError
+from engine import BackendError, InputError, Translator, UsageError
 from engine.edit.overlays import face_overlay, measure
 from engine.faces.detect import Proposal, _tiles
 from engine.faces.placement import Placement
@@ -189,3 +189,14 @@ def test_every_small_face_lies_whole_in_some_tile(length, overlap):
     tiles = _tiles(length, overlap)
     assert tiles[0][0] == 0 and sum(tiles[-1]) == length
     assert all(sum(one) - start >= overlap - 1 for one, (start, _) in pairwise(tiles))
+
+
+def test_an_opencv_with_no_cascade_is_named(monkeypatch):
+    monkeypatch.delattr("cv2.CascadeClassifier")
+    with pytest.raises(BackendError, match="no face cascade"):
+        Translator(backend="openvino", face_detector="cascade")
+
+
+def test_yunet_opens_in_silence(real_data, capfd):
+    Translator(backend="openvino", face_detector=next((real_data / "yunet").glob("*.onnx")))
+    assert capfd.readouterr().err == ""

@@ -3,6 +3,7 @@
 The tests run on CPU tensors over the fake driver, and on each GPU backend that is at hand.
 """
 
+import os
 from dataclasses import replace
 
 import cv2
@@ -17,6 +18,7 @@ from tests.gpu.conftest import require_library
 from tests.gpu.fake_driver import BackendOnFakeDriver
 from tests.helpers import as_surface, noise, psnr, scene
 
+DETECTOR = os.environ.get("DMIT_FACE_DETECTOR", "cascade")
 BOX = [165, 115, 200, 200]  # of the portrait's face
 LANDMARKS = [[222, 192], [305, 188], [266, 232], [230, 275], [303, 272]]
 
@@ -26,9 +28,9 @@ class Pair:
 
     def __init__(self, bundle, backend):
         self.bundle, self.backend = bundle, backend
-        self.host = Translator(bundle, backend="onnxruntime", face_detector="cascade", batch=6)
+        self.host = Translator(bundle, backend="onnxruntime", face_detector=DETECTOR, batch=6)
         backend = backend if backend in GPU_BACKENDS else BackendOnFakeDriver(bundle)
-        self.device = Translator(bundle, backend=backend, face_detector="cascade", batch=6)
+        self.device = Translator(bundle, backend=backend, face_detector=DETECTOR, batch=6)
         assert (self.host.pixels, self.device.pixels) == ("opencv", "torch")
 
     def tensor(self, array):
@@ -253,7 +255,7 @@ def test_errors(pairs, shape, options, error, cause):
         pairs[1].device.translate(pairs[1].tensor(noise(*shape)), domain="smile", **options)
 
 
-def test_a_cpu_backend_does_not_copy_a_gpu_picture_quietly(seasons):
+def test_a_cpu_backend_does_not_copy_a_gpu_picture_quietly(tiny_bundle):
     elsewhere = torch.empty(8, 8, 3, dtype=torch.uint8, device="meta")
     with pytest.raises(UsageError, match="copy it to the host"):
-        seasons.translate(elsewhere, domain="winter")
+        Translator(tiny_bundle, backend="onnxruntime").translate(elsewhere, domain="winter")

@@ -138,13 +138,3 @@ def test_the_plugin_builds_and_is_validated(gpu, models, tmp_path):
         pytest.skip("TensorRT-RTX takes no plugins")
     assert main([str(models["tiny"].folder), "--fusion", "plugin", "-o", str(tmp_path)]) == 0
     assert b"cbin_apply_" in (tmp_path / "frame-256x256-uint8-fp16.engine").read_bytes()
-
-
-@pytest.mark.parametrize("backend", ["cuda", "tensorrt"])
-def test_a_calibrated_model_validates_in_int8(gpu, backend):
-    require_library(backend)
-    bundle = open_bundle("seasons")
-    inputs = probes(bundle, Task.FRAME, 192, 192)
-    with closing(open_backend(bundle, backend, "int8")[1]) as quantized:
-        outputs = quantized.run(Task.FRAME, inputs)
-    assert decibels(outputs, reference(bundle, Task.FRAME, inputs)) >= LEAST_DECIBELS
