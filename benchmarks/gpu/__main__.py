@@ -130,7 +130,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--minutes", type=float, help="a limit: 10, or 90 with TensorRT to build")
     parser.add_argument("--no-tests", action="store_true", help="only time")
     parser.add_argument("--main-job", action="store_true", help="time that alone")
-    parser.add_argument("--face-detector", default="cascade", help="a YuNet file, for every part")
+    parser.add_argument("--face-detector", default="cascade", help="a YuNet file, for the faces")
     parser.add_argument("--model", help="a bundle of the paper's network: calibrated, for 8 bits")
     args = parser.parse_args(argv)
     if args.minutes is not None and not args.minutes >= 1:
